@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+PACKAGES = storage compiler celery_integration django_integration cli
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/installed
+	exec .venv-demo/bin/resultql demo $(ARGS)
+
+test: $(VENV)/installed
+	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+# mypy and import-linter do not follow the folder mapping in pyproject.toml, so they get links.
+lint: $(VENV)/installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	mkdir -p build/typecheck/resultql
+	for package in $(PACKAGES); do ln -sfn ../../../$$package build/typecheck/resultql/; done
+	$(VENV)/bin/mypy
+	PYTHONPATH=build/typecheck $(VENV)/bin/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+$(VENV)/installed: EXTRAS = test,lint
+.venv-demo/installed: EXTRAS = demo
+.venv-bench/installed: EXTRAS = bench
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@

@@ -1,0 +1,1 @@
+"""The `resultql` console script."""

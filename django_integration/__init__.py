@@ -1,0 +1,1 @@
+"""The Django app: models, their QuerySets, the admin, checks and commands."""

@@ -1,0 +1,120 @@
+"""A write to one record, as a value, and its spelling for `lua/write.lua`."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from .errors import BadValue
+from .record import encode, to_bytes
+from .schema import Schema
+from .scripts import Argument
+
+
+class Now(NamedTuple):
+    """As a field's value: Redis's clock, less some microseconds."""
+
+    ago: int = 0
+
+
+class Earliest(NamedTuple):
+    """As a field's value: `Now(ago)`, unless the field already holds an earlier time."""
+
+    ago: int = 0
+
+
+class IfAbsent(NamedTuple):
+    """As a field's value: `value`, unless the field already has one."""
+
+    value: Any
+
+
+class Guard(NamedTuple):
+    """What must be true of the stored record for a write to happen."""
+
+    test: bytes
+    alias: str = ""
+    operand: bytes = b""
+
+
+ALWAYS = Guard(b"always")
+IF_NEW = Guard(b"new")
+IF_STORED = Guard(b"stored")
+
+
+def if_version(version: str) -> Guard:
+    return Guard(b"equal", "v", to_bytes(version))
+
+
+def only_if(schema: Schema, field: str, value: str) -> Guard:
+    return Guard(b"equal", schema.by_name[field].alias, to_bytes(value))
+
+
+def unless(schema: Schema, field: str, value: str) -> Guard:
+    return Guard(b"different", schema.by_name[field].alias, to_bytes(value))
+
+
+class Lifetime(Enum):
+    UNCHANGED = b"unchanged"
+    FOREVER = b"forever"
+
+
+@dataclass(slots=True)
+class Change:
+    """Sets the named fields and keeps the others. None makes a field null.
+
+    A change that creates its record must give every field that cannot be null.
+    """
+
+    id: str
+    values: Mapping[str, Any]
+    guard: Guard = ALWAYS
+    lifetime: float | Lifetime = Lifetime.UNCHANGED  # seconds from now; RESULT_TTL may cut it short
+    message: bytes = b""  # published with the write, on a channel named as the record's key
+
+    def arguments(self, schema: Schema) -> list[Argument]:
+        plain: list[Argument] = []
+        computed: list[Argument] = []
+        values = self.values
+        for name, (source, derive) in schema.derivations:
+            if source in values and name not in values:
+                values = {**values, name: derive(values[source]) if values[source] else None}
+        for name, value in values.items():
+            field = schema.by_name[name]
+            if value is None:
+                if not field.nullable:
+                    raise BadValue(f"{name} cannot be null.")
+                computed += (b"null", field.alias, b"")
+            elif not isinstance(value, tuple):
+                plain += (field.alias, encode(field, value))
+            elif isinstance(value, Now | Earliest):
+                computed += (b"now" if type(value) is Now else b"earliest", field.alias, value.ago)
+            else:
+                given = value.value if isinstance(value, IfAbsent) else value
+                computed += (b"default", field.alias, encode(field, given))
+        lifetime = self.lifetime
+        return [
+            to_bytes(self.id),
+            b"%d" % int.from_bytes(os.urandom(7)),
+            *self.guard,
+            lifetime.value if isinstance(lifetime, Lifetime) else milliseconds(lifetime),
+            self.message,
+            len(plain),
+            *plain,
+            *computed,
+        ]
+
+
+def milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
+
+
+class Outcome(Enum):
+    REFUSED = 0  # by its guard
+    UPDATED = 1
+    CREATED = 2
+
+    def __bool__(self) -> bool:
+        return self is not Outcome.REFUSED

@@ -1,0 +1,132 @@
+-- Columns, in pages of up to 128 rows. `at` is the stem of the index's keys.
+--
+--   c:<page>           fixed-width rows, each starting with its slot in the page
+--   x:<alias>:<page>   one entry per row, in the same order, each ended by byte 255
+--   places             id -> page * 128 + slot
+--   blocks             page // 128 -> when a page there last changed, for readers' caches
+--
+-- A row never leaves its page, so a reader of one page after another meets it exactly once.
+-- Removing a row closes the gap, so memory follows the live rows.
+local PAGE_ROWS, BLOCK_PAGES = 128, 128
+local PAGE_BYTES, LONGEST_TEXT = 32768, 4096
+local END, NULL, TOO_LONG = '\255', '\254', '\253' -- no UTF-8 holds these bytes
+
+local pages = {}
+
+local function text_key(at, alias, page)
+  return at .. 'x:' .. alias .. ':' .. page
+end
+
+local function text_entry(text)
+  return (not text and NULL or #text > LONGEST_TEXT and TOO_LONG or text) .. END
+end
+
+-- The byte after the next `count` entries, counting from byte `from`.
+local function skip_entries(column, from, count)
+  for _ = 1, count do from = (string.find(column, END, from, true) or #column) + 1 end
+  return from
+end
+
+local function split_place(place)
+  return decimal(math.floor(place / PAGE_ROWS)), place % PAGE_ROWS
+end
+
+function pages.touch(at, page, now)
+  call('HSET', at .. 'blocks', decimal(math.floor(page / BLOCK_PAGES)), now)
+end
+
+-- The page, position and cells of the row at `place`.
+function pages.find(at, index, place)
+  local page, slot = split_place(place)
+  local key, width = at .. 'c:' .. page, struct.size(index.cells)
+  local row = call('GETRANGE', key, decimal(slot * width), decimal((slot + 1) * width - 1))
+  if string.byte(row) == slot then return page, slot, {struct.unpack(index.cells, row)} end
+  local rows = call('GET', key) or '' -- earlier rows have gone, so it has moved up
+  for position = math.min(slot, #rows / width - 1), 0, -1 do
+    local from = position * width + 1
+    if string.byte(rows, from) == slot then
+      return page, position, {struct.unpack(index.cells, rows, from)}
+    end
+  end
+end
+
+function pages.append(at, index, id, cells, row)
+  local place = call('INCR', at .. 'appended') - 1
+  local page, slot = split_place(place)
+  cells[1] = slot
+  call('HSET', at .. 'places', id, decimal(place))
+  local keys = {at .. 'c:' .. page, text_key(at, 'id', page)}
+  call('APPEND', keys[1], struct.pack(index.cells, unpack(cells)))
+  local bytes = call('APPEND', keys[2], id .. END)
+  for i, alias in ipairs(index.texts) do
+    keys[i + 2] = text_key(at, alias, page)
+    bytes = bytes + call('APPEND', keys[i + 2], text_entry(row[alias]))
+  end
+  if slot == PAGE_ROWS - 1 or bytes > PAGE_BYTES then
+    call('SET', at .. 'appended', decimal((page + 1) * PAGE_ROWS))
+    -- APPEND leaves room to grow, which a closed page does not need.
+    for _, key in ipairs(keys) do call('SET', key, call('GET', key)) end
+  end
+  return page
+end
+
+function pages.overwrite(at, index, page, position, cells, old, row)
+  local packed = struct.pack(index.cells, unpack(cells))
+  call('SETRANGE', at .. 'c:' .. page, decimal(position * #packed), packed)
+  for _, alias in ipairs(index.texts) do
+    if row[alias] ~= old[alias] then
+      local key = text_key(at, alias, page)
+      local column = call('GET', key) or ''
+      local from = skip_entries(column, 1, position)
+      local rest = string.sub(column, skip_entries(column, from, 1))
+      call('SET', key, string.sub(column, 1, from - 1) .. text_entry(row[alias]) .. rest)
+    end
+  end
+end
+
+-- Rewrite a column without the rows at `positions`, which ascend. True if that empties it.
+local function cut(key, column, positions, skip)
+  local kept, from, passed = {}, 1, 0
+  for i, position in ipairs(positions) do
+    local start = skip(column, from, position - passed)
+    kept[i] = string.sub(column, from, start - 1)
+    from, passed = skip(column, start, 1), position + 1
+  end
+  local rest = table.concat(kept) .. string.sub(column, from)
+  if rest == '' then call('DEL', key) else call('SET', key, rest) end
+  return rest == ''
+end
+
+local function forget_block_if_empty(at, page)
+  local block, keys = math.floor(page / BLOCK_PAGES), {}
+  for i = 1, BLOCK_PAGES do keys[i] = at .. 'c:' .. decimal(block * BLOCK_PAGES + i - 1) end
+  if call('EXISTS', unpack(keys)) == 0 then call('HDEL', at .. 'blocks', decimal(block)) end
+end
+
+-- Remove the rows of a page for which `doomed(slot, deadline)` holds, and call `gone(id, cells)`
+-- for each. True if the page is now empty.
+function pages.remove(at, index, page, now, doomed, gone)
+  local key, id_key = at .. 'c:' .. page, text_key(at, 'id', page)
+  local rows, ids, width = call('GET', key) or '', call('GET', id_key) or '', struct.size(index.cells)
+  local positions, from, passed = {}, 1, 0
+  for position = 0, #rows / width - 1 do
+    if doomed(struct.unpack('<Bd', rows, position * width + 1)) then
+      local start = skip_entries(ids, from, position - passed)
+      from, passed = skip_entries(ids, start, 1), position + 1
+      local id = string.sub(ids, start, from - 2)
+      positions[#positions + 1] = position
+      call('HDEL', at .. 'places', id)
+      gone(id, {struct.unpack(index.cells, rows, position * width + 1)})
+    end
+  end
+  if #positions == 0 then return rows == '' end
+  cut(id_key, ids, positions, skip_entries)
+  for _, alias in ipairs(index.texts) do
+    local column = text_key(at, alias, page)
+    cut(column, call('GET', column) or '', positions, skip_entries)
+  end
+  pages.touch(at, page, now)
+  local empty = cut(key, rows, positions, function(_, byte, count) return byte + count * width end)
+  if empty then forget_block_if_empty(at, page) end
+  return empty
+end

@@ -1,0 +1,24 @@
+#!lua flags=allow-oom
+-- Remove records with their index entries. ARGV holds pairs of an id and the version to expect:
+-- '' for any, or one that no record has, to remove only what a vanished record left behind.
+-- Replies with 1 for each record removed and 0 for each other.
+--include partition
+--include indexes
+local layout = read_layout() or {format = FORMAT, indexes = {}}
+if layout.format ~= FORMAT then return STALE end
+
+local ids, keys, removed = {}, {}, {}
+for i = 1, #ARGV, 2 do
+  local key, expected = record_key(ARGV[i]), ARGV[i + 1]
+  local version = call('HGET', key, 'v')
+  local doomed = not version or expected == '' or expected == version
+  if doomed then ids[#ids + 1], keys[#keys + 1] = ARGV[i], key end
+  removed[#removed + 1] = version and doomed and 1 or 0
+end
+
+if ids[1] then
+  local now = clock()
+  for _, index in ipairs(layout.indexes) do KINDS[index.kind].drop(index, ids, now) end
+  call('UNLINK', unpack(keys))
+end
+return removed

@@ -1,0 +1,61 @@
+-- The dictionary of each tag, and the sorted sets.
+--
+--   counts:<alias>        value -> rows that have it
+--   codes, values         <alias>:<value> -> code, and <alias>:<code> -> value; null is code 0
+--   all                   every id, scored by the index's date
+--   s:<alias>:<value>     the ids that have that value, scored likewise
+local tags = {}
+
+-- A code outlives its last row by this many milliseconds, so that a reader who is between
+-- reading the dictionary and reading the pages does not take one value for another.
+local CODE_GRACE = 60000
+
+function tags.acquire(at, alias, value)
+  if not value then return 0 end
+  call('HINCRBY', at .. 'counts:' .. alias, value, '1')
+  local code = call('HGET', at .. 'codes', alias .. ':' .. value)
+  if not code then
+    code = call('SPOP', at .. 'free:' .. alias) or call('HINCRBY', at .. 'issued', alias, '1')
+    call('HSET', at .. 'codes', alias .. ':' .. value, code)
+    call('HSET', at .. 'values', alias .. ':' .. code, value)
+  end
+  return tonumber(code)
+end
+
+function tags.release(at, alias, value, now)
+  if value and call('HINCRBY', at .. 'counts:' .. alias, value, '-1') <= 0 then
+    call('HDEL', at .. 'counts:' .. alias, value)
+    call('ZADD', at .. 'due', decimal(now / 1000 + CODE_GRACE), alias .. ':' .. value)
+  end
+end
+
+-- Free the code of a value, unless a row has taken the value up again.
+function tags.retire(at, alias, value)
+  local code = call('HGET', at .. 'codes', alias .. ':' .. value)
+  if code and call('HEXISTS', at .. 'counts:' .. alias, value) == 0 then
+    call('HDEL', at .. 'codes', alias .. ':' .. value)
+    call('HDEL', at .. 'values', alias .. ':' .. code)
+    call('SADD', at .. 'free:' .. alias, code)
+  end
+end
+
+-- Move an id from the sets of the row `old` to those of `row`. Either may be empty.
+function tags.resort(at, index, id, old, row)
+  if index.order == cjson.null then return end
+  local score = row[index.order]
+  local rescored = score ~= old[index.order]
+  if not score then
+    call('ZREM', at .. 'all', id)
+  elseif rescored then
+    call('ZADD', at .. 'all', score, id)
+  end
+  for _, alias in ipairs(index.tags) do
+    local from, to, common = old[alias], row[alias], index.common[alias]
+    if from and from ~= to and from ~= common then
+      call('ZREM', at .. 's:' .. alias .. ':' .. from, id)
+    end
+    if to and to ~= common and score and (rescored or from ~= to) then
+      call('ZADD', at .. 's:' .. alias .. ':' .. to, score, id)
+    end
+  end
+end

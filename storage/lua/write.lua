@@ -1,0 +1,82 @@
+#!lua
+-- Check, merge, index and publish one change. `changes.py` spells the arguments.
+-- The line above makes a full server refuse the script before it starts.
+--include partition
+--include indexes
+local REFUSED, UPDATED, CREATED = 0, 1, 2
+local SWEEP_LAG = 50 -- milliseconds; lets expired rows gather, so that one sweep takes many
+
+local partitions, ttl, id, version, test, subject, operand, lifetime, message, plain_count =
+  unpack(ARGV, 1, 10)
+local last_plain = 10 + plain_count
+
+local layout = read_layout()
+if not layout or layout.format ~= FORMAT or layout.partitions ~= tonumber(partitions) then
+  return STALE
+end
+
+local key = record_key(id)
+local old = read_record(key, layout.watched)
+local function stored(alias)
+  return old and (old[alias] or call('HGET', key, alias))
+end
+
+-- The same version again is a retry whose first reply was lost.
+if old and old.v == version then return test == 'new' and CREATED or UPDATED end
+if (test == 'new' and old) or (test == 'stored' and not old)
+  or (test == 'equal' and stored(subject) ~= operand)
+  or (test == 'different' and stored(subject) == operand) then
+  return REFUSED
+end
+
+local now = clock()
+local fields, nulls = {'v', version, unpack(ARGV, 11, last_plain)}, {}
+local function set(alias, value)
+  fields[#fields + 1] = alias
+  fields[#fields + 1] = value
+end
+for i = last_plain + 1, #ARGV, 3 do
+  local how, alias, value = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  if how == 'null' then
+    nulls[#nulls + 1] = alias
+  elseif how == 'default' then
+    if not stored(alias) then set(alias, value) end
+  elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then
+    set(alias, decimal(now - value))
+  end
+end
+
+-- The field `x` holds the deadline that the row was given. RESULT_TTL can bring it forward.
+local deadline
+if lifetime == 'unchanged' then
+  deadline = tonumber(stored('x'))
+elseif lifetime == 'forever' then
+  nulls[#nulls + 1] = 'x'
+else
+  deadline = math.floor(now / 1000) + lifetime
+  set('x', decimal(deadline))
+end
+if ttl ~= '0' then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
+
+-- First, because an ACL can forbid the channel. Subscribers hear it after the script ends.
+if message ~= '' then call('PUBLISH', key, message) end
+
+call('HSET', key, unpack(fields))
+if old and nulls[1] then call('HDEL', key, unpack(nulls)) end
+
+local row = {}
+if old then for alias, value in pairs(old) do row[alias] = value end end
+for i = 1, #fields, 2 do row[fields[i]] = fields[i + 1] end
+for i = 1, #nulls do row[nulls[i]] = nil end
+for _, index in ipairs(layout.indexes) do
+  local kind = KINDS[index.kind]
+  kind.put(index, id, old, row, deadline, now)
+  if kind.sweep then kind.sweep(index, now / 1000 - SWEEP_LAG, now) end
+end
+
+if deadline then
+  call('PEXPIREAT', key, decimal(deadline))
+elseif old then
+  call('PERSIST', key)
+end
+return old and UPDATED or CREATED

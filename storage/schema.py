@@ -1,0 +1,136 @@
+"""The two tables, and the part that each field plays in the indexes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+Derivation = tuple[str, Callable[[str], str | None]]  # from which field, and how
+
+
+class Kind(Enum):
+    TEXT = auto()
+    INTEGER = auto()
+    TIMESTAMP = auto()
+
+
+class Role(Enum):
+    PAYLOAD = auto()  # only in the record
+    KEY = auto()  # the primary key: part of the record's name
+    TAG = auto()  # text with few distinct values: coded, counted, and a sorted set per value
+    NUMBER = auto()  # a date or an integer with a column of its own
+    SEARCHED = auto()  # text with a column of its own
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    alias: str  # its name in the record's hash
+    kind: Kind = Kind.TEXT
+    role: Role = Role.PAYLOAD
+    nullable: bool = True
+    common: str | None = None  # a tag value too frequent to be worth a sorted set
+    derived: Derivation | None = None  # written along with its source, unless a write gives it
+
+
+@dataclass(frozen=True)
+class Span:
+    """A computed field: `end - start` where the tag `when` is one of `among`, otherwise null."""
+
+    name: str
+    start: str
+    end: str
+    when: str
+    among: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    name: str
+    fields: tuple[Field, ...]
+    order: str  # the date that scores the sorted sets
+    spans: tuple[Span, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in (*self.fields, VERSION)}
+
+    @cached_property
+    def key(self) -> str:
+        return self.having(Role.KEY)[0].name
+
+    @cached_property
+    def derivations(self) -> list[tuple[str, Derivation]]:
+        return [(field.name, field.derived) for field in self.fields if field.derived]
+
+    def having(self, role: Role) -> list[Field]:
+        return [field for field in self.fields if field.role is role]
+
+    def with_tags(self, names: tuple[str, ...]) -> "Schema":
+        custom = (Field(name, f"t_{name}", role=Role.TAG) for name in names)
+        return replace(self, fields=(*self.fields, *custom))
+
+
+# Every write gives its record a new random version, which conditional writes compare.
+VERSION = Field("_version", "v", nullable=False)
+
+READY_STATES = frozenset({"SUCCESS", "FAILURE", "REVOKED"})
+
+_RAISED = re.compile(r"^ +File .*\n(?: .*\n)*([\w.<>]{1,200})(?::|$)", re.MULTILINE)
+
+
+def exception_in(traceback: str) -> str | None:
+    """The class of the last exception in a traceback, without its module."""
+    names = _RAISED.findall(traceback[-8192:])
+    return names[-1].rpartition(".")[2] if names else None
+
+
+_SHARED = (
+    Field("content_type", "ct", nullable=False),
+    Field("content_encoding", "ce", nullable=False),
+    Field("result", "r"),
+    Field("date_created", "c", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
+    Field("date_done", "d", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
+)
+
+TASKS = Schema(
+    "task",
+    (
+        Field("task_id", "id", role=Role.KEY, nullable=False),
+        Field("status", "s", role=Role.TAG, nullable=False, common="SUCCESS"),
+        Field("task_name", "n", role=Role.TAG),
+        Field("periodic_task_name", "p", role=Role.TAG),
+        Field("worker", "w", role=Role.TAG),
+        Field("queue", "q", role=Role.TAG, common="celery"),
+        Field("exception", "e", role=Role.TAG, derived=("traceback", exception_in)),
+        Field("task_args", "a", role=Role.SEARCHED),
+        Field("task_kwargs", "k", role=Role.SEARCHED),
+        Field("parent_id", "pi", role=Role.SEARCHED),
+        Field("group_id", "gi", role=Role.SEARCHED),
+        Field("root_id", "ri"),
+        *_SHARED,
+        Field("date_started", "b", Kind.TIMESTAMP, Role.NUMBER),
+        Field("retries", "y", Kind.INTEGER, Role.NUMBER),
+        Field("eta", "et", Kind.TIMESTAMP),
+        Field("traceback", "tb"),
+        Field("meta", "m"),
+    ),
+    order="date_done",
+    spans=(Span("duration", "date_started", "date_done", "status", READY_STATES),),
+)
+
+GROUPS = Schema(
+    "group",
+    (Field("group_id", "id", role=Role.KEY, nullable=False), *_SHARED),
+    order="date_done",
+)
+
+# Names that a custom tag would hide: fields, words of the query language, model attributes.
+RESERVED_NAMES = frozenset(
+    (
+        *TASKS.by_name,
+        *("id", "pk", "duration", "age", "state", "name", "periodic", "args", "kwargs"),
+        *("created", "started", "done", "objects", "save", "delete", "check", "clean", "as_dict"),
+    )
+)
