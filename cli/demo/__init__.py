@@ -1,0 +1,1 @@
+"""A small Django and Celery project, and what `resultql demo` needs to run it."""
