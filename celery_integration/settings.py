@@ -1,11 +1,117 @@
-"""Where the settings come from in a Django project."""
+"""Where the settings come from: Django's, or else the result backend's URL and options."""
 
-from resultql.storage.config import Config
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from celery.app.defaults import DEFAULTS
+from kombu.utils.imports import symbol_by_name
+
+from resultql.storage.config import PARSERS, Config
+from resultql.storage.store import Store, open_store
 
 SETTING = "DJANGO_CELERY_RESULTS_REDIS"
+
+# Settings of Celery's own Redis backend, by the redis-py argument that each one sets.
+TUNING = {
+    "socket_timeout": "redis_socket_timeout",
+    "socket_connect_timeout": "redis_socket_connect_timeout",
+    "socket_keepalive": "redis_socket_keepalive",
+    "client_name": "redis_client_name",
+}
+ACCESS = {
+    "username": "redis_username",
+    "password": "redis_password",
+    "credential_provider": "redis_backend_credential_provider",
+}
+ADDRESS = {"host": "redis_host", "port": "redis_port", "db": "redis_db"}
+SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
+
+HASTY_TIMEOUTS = {"socket_timeout": 0.5, "socket_connect_timeout": 0.5}
 
 
 def django_config() -> Config:
     from django.conf import settings  # a worker without Django never gets here
 
     return Config.parse(getattr(settings, SETTING, None))
+
+
+def celery_config(conf: Any, url: str | None) -> Config:
+    """From a URL and `result_backend_transport_options`, where other backends' keys may be too."""
+    transport = conf.result_backend_transport_options or {}
+    given = {
+        key.upper(): value
+        for key, value in transport.items()
+        if key.isupper() or key.upper() in PARSERS
+    }
+    if url:
+        given["URL"] = url.replace(";resultql+", ";")
+    if (prefix := transport.get("global_keyprefix")) and not given.get("KEY_PREFIX"):
+        given["KEY_PREFIX"] = prefix + ("" if prefix[-1] in ":_-." else "_") + Config.key_prefix
+    config = Config.parse(given)
+
+    stock = _chosen(conf, {**TUNING, **ACCESS}) | (conf.get("redis_backend_use_ssl") or {})
+    if not given.get("URL") or config.url == "redis://":
+        stock |= _chosen(conf, ADDRESS)
+        config = replace(config, url="redis://")
+    if config.url.startswith("sentinel://"):
+        stock |= {key: transport[key] for key in SENTINEL_OPTIONS if key in transport}
+    if isinstance(provider := stock.get("credential_provider"), str):
+        stock["credential_provider"] = _credential_provider(provider)
+    return _with_defaults(config, stock)
+
+
+def locator(conf: Any, url: str | None) -> Callable[[], Store]:
+    """What gives an app its store. Under Django that is always the store of the models."""
+    if url or not _under_django():
+        store = open_store(celery_config(conf, url))
+        return lambda: store
+    return partial(_django_store, tuple(_chosen(conf, TUNING).items()))
+
+
+@cache
+def hasty(store: Store) -> Store:
+    """The same store, for callers that cannot wait on a server that has stopped answering."""
+    options = {**store.config.options, **HASTY_TIMEOUTS}
+    return open_store(replace(store.config, options=options, retry_for=0))
+
+
+def _under_django() -> bool:
+    loaded = sys.modules.get("django.conf")
+    return bool(os.environ.get("DJANGO_SETTINGS_MODULE") or (loaded and loaded.settings.configured))
+
+
+@cache
+def _django_store(tuning: tuple[tuple[str, Any], ...]) -> Store:
+    from django.core.signals import setting_changed
+
+    setting_changed.connect(_follow_override_settings)
+    return open_store(_with_defaults(django_config(), dict(tuning)))
+
+
+def _follow_override_settings(**kwargs: Any) -> None:
+    _django_store.cache_clear()
+
+
+@cache
+def _credential_provider(path: str) -> Any:
+    """One instance, so that the backends of all threads have equal settings and share a store."""
+    return symbol_by_name(path)()
+
+
+def _chosen(conf: Any, names: Mapping[str, str]) -> dict[str, Any]:
+    """The settings that differ from Celery's defaults. Times may come from the environment."""
+    return {
+        argument: float(value) if argument.endswith("_timeout") else value
+        for argument, name in names.items()
+        if (value := conf.get(name)) and value != DEFAULTS.get(name)
+    }
+
+
+def _with_defaults(config: Config, options: dict[str, Any]) -> Config:
+    if not config.url.startswith(("redis:", "rediss:", "sentinel:")):
+        options.pop("socket_keepalive", None)  # Unix sockets have none
+    return replace(config, options={**options, **config.options})

@@ -26,7 +26,7 @@ class Earliest(NamedTuple):
 
 
 class IfAbsent(NamedTuple):
-    """As a field's value: `value`, unless the field already has one."""
+    """As a field's value: `value`, which may be `Now`, unless the field already has one."""
 
     value: Any
 
@@ -52,8 +52,14 @@ def only_if(schema: Schema, field: str, value: str) -> Guard:
     return Guard(b"equal", schema.by_name[field].alias, to_bytes(value))
 
 
-def unless(schema: Schema, field: str, value: str) -> Guard:
-    return Guard(b"different", schema.by_name[field].alias, to_bytes(value))
+def unless(schema: Schema, field: str, *values: str) -> Guard:
+    listed = b"".join(b"\xff%s\xff" % to_bytes(value) for value in values)  # no UTF-8 holds 255
+    return Guard(b"none of", schema.by_name[field].alias, listed)
+
+
+def if_new_without(key: bytes) -> Guard:
+    """`IF_NEW`, and `key` must not exist either. It has to be in the record's slot."""
+    return Guard(b"new", operand=key)
 
 
 class Lifetime(Enum):
@@ -91,6 +97,8 @@ class Change:
                 plain += (field.alias, encode(field, value))
             elif isinstance(value, Now | Earliest):
                 computed += (b"now" if type(value) is Now else b"earliest", field.alias, value.ago)
+            elif isinstance(value, IfAbsent) and isinstance(value.value, Now):
+                computed += (b"default now", field.alias, value.value.ago)
             else:
                 given = value.value if isinstance(value, IfAbsent) else value
                 computed += (b"default", field.alias, encode(field, given))

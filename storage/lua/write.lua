@@ -21,11 +21,16 @@ local function stored(alias)
   return old and (old[alias] or call('HGET', key, alias))
 end
 
+local function listed(value)
+  return value and string.find(operand, '\255' .. value .. '\255', 1, true)
+end
+
 -- The same version again is a retry whose first reply was lost.
 if old and old.v == version then return test == 'new' and CREATED or UPDATED end
-if (test == 'new' and old) or (test == 'stored' and not old)
+if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
+  or (test == 'stored' and not old)
   or (test == 'equal' and stored(subject) ~= operand)
-  or (test == 'different' and stored(subject) == operand) then
+  or (test == 'none of' and listed(stored(subject))) then
   return REFUSED
 end
 
@@ -41,6 +46,8 @@ for i = last_plain + 1, #ARGV, 3 do
     nulls[#nulls + 1] = alias
   elseif how == 'default' then
     if not stored(alias) then set(alias, value) end
+  elseif how == 'default now' then
+    if not stored(alias) then set(alias, decimal(now - value)) end
   elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then
     set(alias, decimal(now - value))
   end
@@ -58,8 +65,8 @@ else
 end
 if ttl ~= '0' then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
 
--- First, because an ACL can forbid the channel. Subscribers hear it after the script ends.
-if message ~= '' then call('PUBLISH', key, message) end
+-- Subscribers hear it after the script ends. Where an ACL forbids the channel, they poll.
+if message ~= '' then redis.pcall('PUBLISH', key, message) end
 
 call('HSET', key, unpack(fields))
 if old and nulls[1] then call('HDEL', key, unpack(nulls)) end

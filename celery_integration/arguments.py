@@ -1,0 +1,73 @@
+"""What a row keeps of a task's arguments.
+
+`task_args` and `task_kwargs` hold JSON. A string is Celery's repr, which may be cut or masked. A
+list and an object are the arguments themselves, and only those can be run again.
+"""
+
+from typing import Any
+
+from celery.utils.saferepr import saferepr
+
+from .payloads import from_json, to_json
+
+# A header by which a publisher tells the worker that the reprs of this task id hide nothing. The
+# worker cannot always tell, as serializing can change a value's repr.
+UNMASKED = "resultql_unmasked"
+MAX_CAPTURED = 2**20
+
+_BRACKETS = str.maketrans("()", "[]")
+
+
+def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
+    if capture and not is_masked(app, request) and (whole := _captured(request)):
+        return whole
+    shown = {}
+    for name in ("args", "kwargs"):
+        text = _given_repr(request, name)
+        if text is None and (value := getattr(request, name, None)) is not None:
+            text = _repr(app, name, value)
+        if text is not None:
+            shown[f"task_{name}"] = to_json(str(text))
+    return shown
+
+
+def is_masked(app: Any, request: Any) -> bool:
+    vouched = getattr(request, UNMASKED, None)
+    if vouched and vouched == request.id:
+        return False
+    return any(
+        _shape(str(given)) != _shape(_repr(app, name, getattr(request, name, None)))
+        for name in ("args", "kwargs")
+        if (given := _given_repr(request, name)) is not None
+    )
+
+
+def _given_repr(request: Any, name: str) -> Any:
+    """Protocol 1 has no place for a mask but the message's properties."""
+    properties = getattr(request, "properties", None) or {}
+    given = properties.get(f"{name}repr")
+    return getattr(request, f"{name}repr", None) if given is None else given
+
+
+def _repr(app: Any, name: str, value: Any) -> str:
+    longest = getattr(app.amqp, f"{name}repr_maxsize")
+    return str(saferepr(value, longest, maxlevels=app.conf.get("task_repr_maxlevels", 3)))
+
+
+def _shape(text: str) -> str:
+    """Tuples reach a worker as lists."""
+    return text.translate(_BRACKETS).replace(",]", "]")
+
+
+def _captured(request: Any) -> dict[str, str] | None:
+    """Both fields, if JSON holds the arguments exactly."""
+    args, kwargs = getattr(request, "args", None), getattr(request, "kwargs", None)
+    values = {"task_args": list(args or ()), "task_kwargs": dict(kwargs or {})}
+    try:
+        texts = {name: to_json(value) for name, value in values.items()}
+        exact = sum(map(len, texts.values())) <= MAX_CAPTURED and all(
+            from_json(texts[name]) == value for name, value in values.items()
+        )
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return texts if exact else None

@@ -1,0 +1,303 @@
+"""The result backend: Celery's interface, each part of it handed to the module that knows how."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from celery import maybe_signature, states
+from celery._state import get_current_task
+from celery.backends.base import Backend
+from celery.result import ResultSet, result_from_tuple
+from celery.utils.functional import _regen
+from kombu.exceptions import EncodeError
+
+from resultql.storage.changes import Change, IfAbsent
+from resultql.storage.errors import Unavailable
+from resultql.storage.record import Row, to_text
+from resultql.storage.store import Store
+from resultql.storage.topology import masked
+
+from . import listeners, results, tracking
+from .callbacks import Callbacks, callbacks_for, give_way
+from .chords import Chord, Part
+from .dispatch import dispatch, shape_of
+from .expiry import Expiry
+from .payloads import Codec, Payload, check_size
+from .requests import attempt_of, describe, parse_eta
+from .results import NOW, Meta
+from .settings import locator
+from .waiting import follow
+
+
+class ResultQLBackend(Backend):  # type: ignore[misc]
+    """Holds no connection and no waiter's state, so it is cheap, and safe to share and to fork."""
+
+    is_async = True
+    supports_autoexpire = True
+    supports_failure_expires = True
+    supports_native_join = True
+    supports_result_compression = True
+
+    def __init__(self, app: Any, url: str | None = None, **options: Any) -> None:
+        super().__init__(app, url=url, **options)
+        self._locate = locator(app.conf, url)
+        self.codec = Codec(self.serializer, app.conf.result_compression, self.accept)
+        self.expiry = Expiry.of(app.conf, self.expires)
+
+    @property
+    def store(self) -> Store:
+        return self._locate()
+
+    @property
+    def extended(self) -> bool:
+        return bool(self.app.conf.result_extended)
+
+    def as_uri(self, include_password: bool = False) -> str:
+        url = self.store.config.url
+        return f"resultql+{url if include_password else masked(url)}"
+
+    def exception_safe_to_retry(self, exc: BaseException) -> bool:
+        return isinstance(exc, Unavailable)
+
+    def __reduce__(self, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        own = {"url": self.url, "expires": self.expires, "serializer": self.serializer}
+        return super().__reduce__(args, {**(kwargs or {}), **own})
+
+    # Writing states
+
+    def _store_result(
+        self,
+        task_id: Any,
+        result: Any,
+        state: str | None,
+        traceback: str | None = None,
+        request: Any = None,
+        **_: Any,
+    ) -> Any:
+        store, task_id, state = self._locate(), _id(task_id), state or states.STARTED
+        request = _own(task_id, request)
+        attempt = attempt_of(request)
+        payload = self._dump(result, state)
+        values = results.dates(state, attempt)
+        values["status"] = state
+        values["result"], values["content_type"], values["content_encoding"] = payload
+        values["traceback"] = results.bounded(traceback) if traceback else None
+        if state in (states.FAILURE, states.RETRY) and (name := results.exception_name(result)):
+            values["exception"] = name
+        guard, meta = results.UNLESS_SUCCEEDED, results.dump_meta(self.codec, request)
+        if request is None:
+            values["meta"] = IfAbsent(meta)
+            if state == states.REVOKED:
+                guard = results.UNLESS_FINISHED
+        else:
+            values.update(describe(self.app, request, store.config, self.extended), meta=meta)
+            if attempt and "resent" in attempt:
+                values["eta"] = parse_eta(self.app, attempt["eta"])
+        lifetime = self.expiry.lifetime(state, values.get("eta"))
+        change = Change(task_id, values, guard, lifetime, results.announcement(state, payload))
+        outcome = store.tasks.write(change)
+        if attempt:
+            attempt["recorded"] = True
+        listeners.saved("TaskResult", change, outcome)
+        return result
+
+    def _dump(self, prepared: Any, state: str) -> Payload:
+        """An error here fails the task. If it has failed already, the error is its result."""
+        try:
+            payload = self.codec.dump(prepared)
+            check_size(payload, self._locate().config.max_result_bytes)
+        except EncodeError as error:
+            if state not in states.EXCEPTION_STATES:
+                raise
+            return self.codec.dump(self.prepare_exception(type(error)(str(error))))
+        return payload
+
+    def on_task_call(self, producer: Any, task_id: Any) -> dict[str, Any]:
+        tracking.publishing.set((self, str(task_id)))
+        return {}
+
+    def mark_as_done(
+        self,
+        task_id: Any,
+        result: Any,
+        request: Any = None,
+        store_result: bool = True,
+        *more: Any,
+        **options: Any,
+    ) -> None:
+        super().mark_as_done(task_id, result, request, store_result, *more, **options)
+        if not store_result:
+            self.discard_pending(task_id, request)
+
+    def mark_as_failure(self, task_id: Any, *args: Any, **options: Any) -> None:
+        super().mark_as_failure(task_id, *args, **options)
+        if not options.get("store_result", True):
+            self.discard_pending(task_id, options.get("request"))
+
+    def mark_as_revoked(self, task_id: Any, *args: Any, **options: Any) -> None:
+        super().mark_as_revoked(task_id, *args, **options)
+        if not options.get("store_result", True):
+            self.discard_pending(task_id, options.get("request"))
+
+    def discard_pending(self, task_id: Any, request: Any) -> None:
+        """For a task that stores no result. A publisher that knew as much wrote no row."""
+        if not (getattr(request, "ignore_result", False) or getattr(request, "is_eager", False)):
+            tracking.withdraw(self.store, _id(task_id))
+
+    def _forget(self, task_id: Any) -> None:
+        self.store.tasks.remove([_id(task_id)])
+
+    def cleanup(self) -> None:
+        self.expiry.clean(self.store)
+
+    # Reading states
+
+    def _get_task_meta_for(self, task_id: Any) -> Meta:
+        row = self._locate().tasks.get(_id(task_id), results.FIELDS)
+        return self.meta_of(row) if row else {"status": states.PENDING, "result": None}
+
+    def meta_of(self, row: Row) -> Meta:
+        meta: Meta = self.meta_from_decoded(results.to_meta(self.codec, row))
+        return meta
+
+    def task_result_exists(self, task_id: Any) -> bool:
+        return self.store.tasks.get(_id(task_id), ()) is not None
+
+    # Waiting
+
+    def get_many(
+        self,
+        task_ids: Iterable[Any],
+        timeout: float | None = None,
+        interval: float | None = 0.5,
+        no_ack: bool = True,
+        on_message: Callable[[Meta], Any] | None = None,
+        on_interval: Callable[[], Any] | None = None,
+        max_iterations: int | None = None,
+        READY_STATES: frozenset[str] = states.READY_STATES,
+    ) -> Iterator[tuple[str, Meta]]:
+        ids = set(map(_id, task_ids))
+        for row in follow(
+            self.store, ids, timeout, interval, on_interval, max_iterations, READY_STATES
+        ):
+            if (ready := row["status"] in READY_STATES) or on_message:
+                meta = self.meta_of(row)
+                if on_message:
+                    on_message(meta)
+                if ready:
+                    yield row["task_id"], meta
+
+    def wait_for(self, task_id: Any, *args: Any, **options: Any) -> Meta:
+        [(_, meta)] = self.get_many([task_id], *args, **options)
+        return meta
+
+    def wait_for_pending(
+        self, result: Any, callback: Any = None, propagate: bool = True, **options: Any
+    ) -> Any:
+        self._ensure_not_eager()
+        result._maybe_set_cache(self.wait_for(result.id, **options))
+        return result.maybe_throw(callback=callback, propagate=propagate)
+
+    def iter_native(self, result: Any, **options: Any) -> Iterator[tuple[str, Any]]:
+        """Each member as it finishes. Groups among them come last, as lists of their results."""
+        self._ensure_not_eager()
+        direct = {id(member) for member in result.results}
+        waiting: dict[str, list[Any]] = {}
+        for leaf in _leaves(result):
+            if not leaf._cache:
+                waiting.setdefault(_id(leaf.id), []).append(leaf)
+            elif id(leaf) in direct:
+                yield leaf.id, leaf._cache
+        for task_id, meta in self.get_many(waiting, **options):
+            for leaf in waiting[task_id]:
+                leaf._maybe_set_cache(meta)
+                if id(leaf) in direct:
+                    yield leaf.id, meta
+        for member in result.results:
+            if isinstance(member, ResultSet):
+                yield member.id, member.results
+
+    @property
+    def result_consumer(self) -> Callbacks:
+        return callbacks_for(self._locate())
+
+    def add_pending_result(self, result: Any, weak: bool = False, **_: Any) -> Any:
+        # `get()` comes here too, on its way to `wait_for_pending`, and needs no thread.
+        if not result._cache and sys._getframe(1).f_code.co_name != "get":
+            self.result_consumer.add(result)
+        return result
+
+    def remove_pending_result(self, result: Any) -> Any:
+        give_way(result)
+        return result
+
+    # Groups
+
+    def _save_group(self, group_id: Any, result: Any) -> Any:
+        values: dict[str, Any] = {"date_created": IfAbsent(NOW), "date_done": NOW}
+        payload = self._dump(result.as_tuple(), states.SUCCESS)
+        values["result"], values["content_type"], values["content_encoding"] = payload
+        change = Change(_id(group_id), values, lifetime=self.expiry.lifetime(states.SUCCESS))
+        listeners.saved("GroupResult", change, self.store.groups.write(change))
+        return result
+
+    def _restore_group(self, group_id: Any) -> Meta | None:
+        if (row := self.store.groups.get(_id(group_id))) is None:
+            return None
+        members = self.codec.load(row["result"], row["content_type"], row["content_encoding"])
+        result = result_from_tuple(members, self.app) if members else None
+        return {"group_id": row["group_id"], "result": result, "date_done": row["date_done"]}
+
+    def _delete_group(self, group_id: Any) -> None:
+        self.store.groups.remove([_id(group_id)])
+
+    # Chords
+
+    def _chord(self, group_id: Any) -> Chord:
+        return Chord(self.store, _id(group_id), self.expiry.chords)
+
+    def apply_chord(self, header_result_args: Any, body: Any, **_: Any) -> None:
+        group_id, header = header_result_args
+        lazy = isinstance(header, _regen | Iterator)
+        nested = not lazy and any(isinstance(member, ResultSet) for member in header)
+        self._chord(group_id).open([shape_of(member) for member in header] if nested else None)
+
+    def set_chord_size(self, group_id: Any, chord_size: int) -> None:
+        self._chord(group_id).set_size(chord_size)
+
+    def add_to_chord(self, group_id: Any, result: Any) -> None:
+        self._chord(group_id).add(result and str(result.id))
+
+    def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
+        if not (request.id and request.group):
+            return
+        chord, payload = (
+            self._chord(request.group),
+            self._dump(self.encode_result(result, state), state),
+        )
+        if chord.report(Part(_id(request.id), request.group_index, state, payload)):
+            with chord.claimed():
+                dispatch(self, chord, maybe_signature(request.chord, app=self.app))
+
+
+def _id(given: Any) -> str:
+    if not given:
+        raise ValueError(f"An id cannot be {given!r}.")
+    return to_text(given) if isinstance(given, bytes) else str(given)
+
+
+def _own(task_id: str, request: Any) -> Any:
+    """The task's request, if at hand. `update_state(other_id)` passes that of the caller."""
+    if request is None:
+        request = getattr(get_current_task(), "request", None)
+        return request if request and request.id == task_id else None
+    given = getattr(request, "id", None)
+    return request if not given or _id(given) == task_id else None
+
+
+def _leaves(result: Any) -> Iterator[Any]:
+    for member in result.results:
+        if isinstance(member, ResultSet):
+            yield from _leaves(member)
+        else:
+            yield member

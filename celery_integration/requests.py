@@ -1,0 +1,114 @@
+"""What a request says about its task.
+
+A request may be a worker's `Context`, the headers of a message being published, or one of the
+stand-ins that Celery makes for a task that never ran, so any attribute may be missing.
+"""
+
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from celery.utils.time import maybe_make_aware
+
+from resultql.storage.changes import IfAbsent
+from resultql.storage.config import Config
+
+from .arguments import stored_arguments
+
+ATTEMPT = "_resultql_attempt"
+
+_ATTRIBUTES = (
+    ("task_name", "task"),
+    ("worker", "hostname"),
+    ("parent_id", "parent_id"),
+    ("root_id", "root_id"),
+    ("group_id", "group"),
+)
+
+
+class Attempt(TypedDict, total=False):
+    """One run of a task, noted on its request. Plain data, as people log requests as JSON."""
+
+    began: int  # by the monotonic clock, in nanoseconds
+    recorded: bool  # a write has given the row this run's start time
+    resent: bool  # it published its own id again, to retry or to be replaced
+    eta: str | None  # of that message
+
+
+def begin_attempt(request: Any) -> None:
+    setattr(request, ATTEMPT, Attempt(began=time.monotonic_ns()))
+
+
+def attempt_of(request: Any) -> Attempt | None:
+    attempt = getattr(request, ATTEMPT, None)
+    return attempt if type(attempt) is dict else None  # type: ignore[return-value]
+
+
+def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str, Any]:
+    """Values for the fields that the request knows. The row keeps what it has in the others."""
+    values: dict[str, Any] = {}
+    for field, attribute in _ATTRIBUTES:
+        if value := getattr(request, attribute, None):
+            values[field] = str(value)
+    if "task_name" not in values and (name := getattr(request, "name", None)):
+        values["task_name"] = str(name)  # a task that the worker does not know
+    if (route := getattr(request, "delivery_info", None)) and (queue := route.get("routing_key")):
+        values["queue"] = str(queue)
+    if type(retries := getattr(request, "retries", None)) is int:
+        values["retries"] = retries
+    if eta := parse_eta(app, getattr(request, "eta", None)):
+        values["eta"] = eta
+    if schedule := getattr(request, "periodic_task_name", None):
+        values["periodic_task_name"] = str(schedule)
+    else:
+        values.update(_carried(request, ("periodic_task_name",)))
+    if config.tags:
+        values.update(_carried(request, config.tags))
+    # A signature standing in for the rest of a failed chain has only some of its arguments.
+    if extended and not hasattr(request, "subtask_type"):
+        for field, text in stored_arguments(app, request, config.capture_arguments).items():
+            # Celery drops the caller's masks when it retries, so the first attempt's spelling stays.
+            values[field] = IfAbsent(text) if retries else text
+    return values
+
+
+def stamps_of(request: Any) -> dict[str, Any]:
+    """Each stamp, and their names as `stamped_headers`, as Celery's own backends report them."""
+    if not (names := getattr(request, "stamped_headers", None)):
+        return {}
+    stamps = getattr(request, "stamps", None) or vars(request)
+    return {"stamped_headers": names, **{name: stamps[name] for name in names if name in stamps}}
+
+
+def parse_eta(app: Any, eta: Any) -> datetime | None:
+    """None for one that cannot be read: the worker reports those."""
+    if not eta:
+        return None
+    try:
+        moment = eta if isinstance(eta, datetime) else datetime.fromisoformat(eta)
+        aware: datetime = maybe_make_aware(moment, app.timezone)
+        return aware.astimezone(UTC)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _carried(request: Any, names: Iterable[str]) -> dict[str, str]:
+    """Those of the names that the message has a value for. A stamp wins over a header."""
+    found = {}
+    for source in (
+        getattr(request, "properties", None),
+        getattr(request, "headers", None),
+        stamps_of(request),
+    ):
+        for name in names if source else ():
+            if (value := source.get(name)) is not None:  # type: ignore[union-attr]
+                found[name] = _text(value)
+    return found
+
+
+def _text(value: Any) -> str:
+    """Celery makes a list of a stamp that several levels of a canvas set."""
+    if isinstance(value, list | tuple | set):
+        return ",".join(sorted(set(map(_text, value))))
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

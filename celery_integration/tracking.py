@@ -1,0 +1,147 @@
+"""What only Celery's signals can tell: that a task was queued, and when it began.
+
+The PENDING row is written after the broker has taken the message, so a failed publish leaves none.
+A quick worker may get there first, which is why that write only ever creates a row.
+"""
+
+import logging
+import time
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from celery import signals, states
+from celery._state import get_current_task
+
+from resultql.storage.changes import Change, if_new_without
+from resultql.storage.errors import StoreError
+from resultql.storage.record import to_bytes
+from resultql.storage.schema import VERSION
+from resultql.storage.scripts import command
+from resultql.storage.store import Store
+
+from . import listeners
+from .arguments import UNMASKED, is_masked
+from .payloads import to_json
+from .requests import attempt_of, begin_attempt, describe, stamps_of
+from .results import QUEUED
+from .settings import hasty
+
+if TYPE_CHECKING:
+    from .backend import ResultQLBackend
+
+logger = logging.getLogger("resultql.backend")
+
+REST_AFTER_FAULT = 5.0  # seconds without tracking, so that an outage delays few publishes
+WITHDRAWN_FOR = 60  # seconds; far longer than a publisher's write can be late
+
+# Options that reach a worker only as headers: AMQP drops properties that it does not know.
+OPTIONS_AS_HEADERS = ("periodic_task_name", "argsrepr", "kwargsrepr")
+
+# The signals do not name the app. Celery calls its backend just before, unless the result is ignored.
+publishing: ContextVar["tuple[ResultQLBackend, str] | None"] = ContextVar(
+    "publishing", default=None
+)
+_resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
+
+
+def withdraw(store: Store, task_id: str) -> None:
+    """Remove the PENDING row of a task that will store no result, even if it is yet to come."""
+    row = store.tasks.get(task_id, ("status",))
+    if row is None:
+        store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
+        row = store.tasks.get(task_id, ("status",))
+    if row and row["status"] == states.PENDING:
+        store.tasks.remove_versions({task_id: row[VERSION.name]})
+
+
+def _withdrawn(store: Store, task_id: str) -> bytes:
+    """A key in the record's slot."""
+    return to_bytes(f"{store.config.key_prefix}:withdrawn:") + store.tasks.record_key(task_id)
+
+
+def _message(body: Any, headers: dict[str, Any]) -> "tuple[ResultQLBackend, Any] | None":
+    """The backend that expects this message, and the message as a request."""
+    if not (expected := publishing.get()):
+        return None
+    if isinstance(body, dict):  # protocol 1
+        fields = {**body, **headers}
+    else:
+        fields = {**headers, "args": body[0], "kwargs": body[1]}
+    if str(fields.get("id")) != expected[1]:
+        return None
+    request = SimpleNamespace()
+    vars(request).update(fields, headers=headers)
+    return expected[0], request
+
+
+def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
+    for name in OPTIONS_AS_HEADERS:
+        if properties.get(name) is not None and publishing.get():
+            headers.setdefault(name, properties[name])
+    if not (message := _message(body, headers)):
+        return
+    backend, request = message
+    running = getattr(get_current_task(), "request", None)
+    if (attempt := attempt_of(running)) and running.id == request.id:  # type: ignore[union-attr]
+        attempt["resent"], attempt["eta"] = True, getattr(request, "eta", None)
+        if backend.extended:
+            # The next attempt has no masks, and may report before this one does.
+            _record(backend, running)
+    elif backend.extended and backend.store.config.capture_arguments:
+        if not is_masked(backend.app, request):
+            headers[UNMASKED] = request.id
+
+
+def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
+    if not (message := _message(body, headers)):
+        return
+    publishing.set(None)
+    backend, request = message
+    if not backend.store.config.track_pending:
+        return
+    if task := backend.app.tasks.get(request.task):
+        ignored = task.ignore_result and getattr(request, "ignore_result", None) is None
+        if ignored or getattr(task.backend, "store", None) is not backend.store:
+            return
+    request.delivery_info = {"routing_key": routing_key}
+    _record(backend, request)
+
+
+def _record(backend: "ResultQLBackend", request: Any) -> None:
+    store, task_id = hasty(backend.store), str(request.id)
+    if time.monotonic() < _resting_until.get(store, 0):
+        return
+    values = {**describe(backend.app, request, store.config, backend.extended), **QUEUED}
+    if stamps := stamps_of(request):
+        values["meta"] = to_json(stamps, default=repr)
+    lifetime = backend.expiry.lifetime(states.PENDING, values.get("eta"))
+    try:
+        guard = if_new_without(_withdrawn(store, task_id))
+        change = Change(task_id, values, guard, lifetime, to_bytes(states.PENDING))
+        listeners.saved("TaskResult", change, store.tasks.write(change))
+    except StoreError as error:
+        _resting_until[store] = time.monotonic() + REST_AFTER_FAULT
+        logger.warning("Queued tasks go unrecorded for %g s: %s", REST_AFTER_FAULT, error)
+
+
+def _before_run(task: Any, **_: Any) -> None:
+    begin_attempt(task.request)
+
+
+def _after_run(task: Any, state: str | None = None, **_: Any) -> None:
+    """`mark_as_done` and `mark_as_failure` see to the runs that end in a result."""
+    if state == states.IGNORED:
+        abandoned = "resent" not in (attempt_of(task.request) or {})
+    else:
+        abandoned = state == states.RETRY and task.ignore_result
+    if abandoned and (discard := getattr(task.backend, "discard_pending", None)):
+        discard(task.request.id, task.request)
+
+
+# Celery logs what a receiver raises, and carries on.
+signals.before_task_publish.connect(_before_publish)
+signals.after_task_publish.connect(_after_publish)
+signals.task_prerun.connect(_before_run)
+signals.task_postrun.connect(_after_run)

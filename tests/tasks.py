@@ -1,0 +1,121 @@
+"""The tasks that test workers run. `workers.make_app` registers them as `tests.tasks.<name>`."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from celery import chord, shared_task
+from celery.exceptions import Ignore
+
+
+@shared_task
+def add(x, y):
+    return x + y
+
+
+@shared_task
+def echo(value=None, **others):
+    return value
+
+
+@shared_task
+def repeat(text, times):
+    return text * times
+
+
+@shared_task
+def fail(message="boom", times=1):
+    raise ValueError(message * times)
+
+
+@shared_task
+def nap(seconds, value=None):
+    time.sleep(seconds)
+    return value
+
+
+def _wait_for(path):
+    while not Path(path).exists():
+        time.sleep(0.005)
+
+
+@shared_task(bind=True)
+def gated(self, gate, value=None):
+    """Reports the state WAITING, and returns once the file `gate` exists."""
+    self.update_state(state="WAITING")
+    _wait_for(gate)
+    return value
+
+
+@shared_task(bind=True)
+def progress(self, steps, gate):
+    _wait_for(gate)
+    for step in range(steps):
+        self.update_state(state="PROGRESS", meta={"step": step})
+    return steps
+
+
+@shared_task
+def note(value, path):
+    """Appends a line to a file, so that a test can count the runs."""
+    with open(path, "a") as notes:
+        notes.write(f"{value!r}\n")
+    return value
+
+
+@shared_task
+def note_error(request, error, traceback, path):
+    note((str(error), repr(error.__cause__)), path)
+
+
+@shared_task(bind=True, max_retries=None)
+def flaky(self, failures, countdown=0, secret=None):
+    if self.request.retries < failures:
+        raise self.retry(exc=KeyError("again"), countdown=countdown)
+    return self.request.retries
+
+
+@shared_task(ignore_result=True)
+def unheard(value=None):
+    return value
+
+
+@shared_task
+def ignore():
+    raise Ignore
+
+
+@shared_task(bind=True)
+def annotate(self, **meta):
+    self.request.meta = meta
+
+
+@shared_task(bind=True)
+def become(self, signature):
+    return self.replace(self.app.signature(signature))
+
+
+@shared_task(bind=True)
+def enlist(self, value):
+    self.add_to_chord(echo.s(value + 1))
+    return value
+
+
+@shared_task
+def start_chord(size):
+    return chord(echo.s(n) for n in range(size))(echo.s()).id
+
+
+@shared_task(acks_late=True, reject_on_worker_lost=True)
+def die_once(marker, value=None):
+    if not Path(marker).exists():
+        Path(marker).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return value
+
+
+@shared_task
+def loaded(*modules):
+    return [name for name in modules if name in sys.modules]
