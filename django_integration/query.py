@@ -1,0 +1,177 @@
+"""Where Django hands over: its `Query` resolves names and lookups, and then asks for a compiler.
+
+With `lowering/select.py`, this is where Django's private API is used.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+from django.conf import settings
+from django.db.models import sql
+from django.db.models.expressions import Col
+
+from resultql.compiler import engine, ir
+from resultql.compiler.types import Type
+from resultql.storage.record import Row
+
+from .errors import database_errors, refusal
+from .lowering import Scope, Select, summarize
+from .lowering.scope import lowers
+from .lowering.subqueries import first_column, scalar
+from .zones import to_naive
+
+EXPLAIN_FORMATS = ("text", "json")
+EXPLAIN_OPTIONS = ("analyze", "verbose")
+
+
+class ResultQuery(sql.Query):
+    def get_compiler(
+        self, using: Any = None, connection: Any = None, elide_empty: Any = True
+    ) -> Any:
+        return Compiler(self)
+
+    def get_aggregation(self, using: Any, aggregate_exprs: Mapping[str, Any]) -> dict[str, Any]:
+        if not aggregate_exprs:
+            return {}
+        names: Any = self.clone() if len(aggregate_exprs) > 1 else self
+        aggregates: dict[str, Any] = {}
+        for alias, expression in aggregate_exprs.items():
+            names.check_alias(alias)
+            aggregates[alias] = expression.resolve_expression(names, summarize=True)
+            if not aggregates[alias].contains_aggregate:
+                raise TypeError(f"{alias} is not an aggregate expression")
+            if names is not self:  # a later aggregate may name an earlier one
+                names.append_annotation_mask([alias])
+                names.annotations[alias] = aggregates[alias]
+        with database_errors:
+            scope, relation = summarize(self, aggregates)
+            (values,) = _tuples(
+                engine.execute(scope.store, relation), relation, aggregates.values()
+            )
+        return dict(zip(aggregates, values, strict=True))
+
+    def exists(self, limit: bool = True) -> Any:
+        if not self.combinator:
+            return super().exists(limit)  # type: ignore[call-arg]
+        query = self.clone()  # with its columns, which decide what is a duplicate
+        query.clear_ordering(force=True)
+        query.set_limits(high=1)
+        return query
+
+    def explain(self, using: Any, format: str | None = None, **options: Any) -> str:
+        format = (format or "text").lower()
+        flags = {name.lower(): bool(value) for name, value in options.items()}
+        if format not in EXPLAIN_FORMATS:
+            raise ValueError(f"{format!r} is not a format. Use {' or '.join(EXPLAIN_FORMATS)}.")
+        if unknown := sorted(flags.keys() - EXPLAIN_OPTIONS):
+            raise ValueError(f"Unknown options: {', '.join(unknown)}. Use analyze or verbose.")
+        with database_errors:
+            select = Select(self)
+            return engine.explain(select.scope.store, select.relation(), format=format, **flags)
+
+    def predicate(self, scope: Scope) -> ir.Expr:
+        """Which rows an update or a delete is for."""
+        if not self.where.contains_aggregate:
+            return scope.lower(self.where)
+        keys = self.clone()
+        keys.clear_ordering(force=True)
+        keys.set_values(["pk"])
+        return ir.In(scope.key, frozenset(first_column(keys)))
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
+        """Inside a SQL query, this query runs first, and stands there as its answer."""
+        values, field = first_column(self), self.output_field
+        params = tuple(field.get_db_prep_value(value, connection) for value in values)
+        if len(params) > 1:
+            return f"({', '.join(['%s'] * len(params))})", params
+        if params and params[0] is not None:
+            return f"(SELECT %s{connection.features.bare_select_suffix})", params
+        null = f"CAST(NULL AS {field.cast_db_type(connection)})"
+        condition = "" if params else " WHERE 1 = 0"
+        return f"(SELECT {null}{connection.features.bare_select_suffix}{condition})", ()
+
+    def __str__(self) -> str:
+        with database_errors:
+            return str(Select(self).relation())
+
+
+lowers(ResultQuery)(scalar)
+
+
+class Compiler:
+    """As much of `SQLCompiler` as a QuerySet's iterables use."""
+
+    def __init__(self, query: ResultQuery) -> None:
+        self.query = query
+
+    def execute_sql(self, chunked_fetch: bool = False, **options: Any) -> Iterable[Sequence[Any]]:
+        with database_errors:
+            select = Select(self.query)
+            nodes, aliases = list(select.nodes), select.aliases
+            relation = select.relation()
+            self.select = [(node, None, None) for node in nodes]
+            self.annotation_col_map = aliases
+            fields = range(len(nodes) - len(aliases))
+            self.klass_info = {"model": self.query.model, "select_fields": fields}
+            if chunked_fetch:
+                return _guarded(
+                    _tuples(engine.stream(select.scope.store, relation), relation, nodes)
+                )
+            return _tuples(engine.execute(select.scope.store, relation), relation, nodes)
+
+    def results_iter(self, results: Any = None, **options: Any) -> Iterator[Sequence[Any]]:
+        # A generator, so that `aiterator()` sends nothing from the event loop's thread.
+        yield from self.execute_sql(**options) if results is None else results
+
+    def has_results(self) -> bool:
+        return any(True for _ in self.execute_sql())
+
+    def as_sql(self, *args: Any, **options: Any) -> Any:
+        raise refusal(
+            f"{self.query.model.__name__} as a part of a SQL statement",
+            "Use it in an __in lookup, or combine the values in Python.",
+        )
+
+
+def _guarded(rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    with database_errors:
+        yield from rows
+
+
+def _tuples(
+    rows: Iterable[Row], relation: ir.Relation, nodes: Iterable[Any]
+) -> Iterable[tuple[Any, ...]]:
+    """The values as Django would give them."""
+    names = list(relation.output)
+    pick = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
+    naive = not settings.USE_TZ
+    steps = [
+        (at, step)
+        for at, (node, column) in enumerate(zip(nodes, relation.output.values(), strict=False))
+        if naive or type(node) is not Col
+        for step in _conversions(node, naive and column.type is Type.TIMESTAMP)
+    ]
+
+    def converted(row: Row) -> tuple[Any, ...]:
+        values = list(pick(row))
+        for at, step in steps:
+            if values[at] is not None:
+                values[at] = step(values[at])
+        return tuple(values)
+
+    return map(converted if steps else pick, rows)
+
+
+def _conversions(node: Any, naive: bool) -> Iterator[Callable[[Any], Any]]:
+    if naive:
+        yield to_naive
+    # Not `get_db_converters`, which would also undo how a SQL database spells some types.
+    for owner, name in ((node, "convert_value"), (node.output_field, "from_db_value")):
+        if convert := getattr(owner, name, None):
+            yield partial(_apply, convert, node)
+
+
+def _apply(convert: Callable[..., Any], node: Any, value: Any) -> Any:
+    return convert(value, node, None)
