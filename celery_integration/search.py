@@ -61,9 +61,14 @@ def vocabulary(schema: Schema) -> Vocabulary:
     terms = {field.name: _term(field, scan) for field in schema.fields}
     terms |= {span.name: Term(scan.column(span.name), Reading.SPAN) for span in schema.spans}
     terms["age"] = Term(scan.column("date_done"), Reading.AGE, nullable=False)
-    aliases = {"id": schema.key, "pk": schema.key, **SHORT_NAMES}
-    short = {alias: terms[name] for alias, name in aliases.items() if name in terms}
+    short = {alias: terms[name] for alias, name in aliases(schema).items()}
     return Vocabulary(short | terms, tuple(terms[name] for name in SEARCHED[schema.name]))
+
+
+def aliases(schema: Schema) -> dict[str, str]:
+    """The other names of a table's fields."""
+    short = {alias: name for alias, name in SHORT_NAMES.items() if name in schema.by_name}
+    return {"id": schema.key, "pk": schema.key, **short}
 
 
 def _term(field: Field, scan: ir.Scan) -> Term:

@@ -1,0 +1,139 @@
+"""Following results as they change.
+
+The Celery backend publishes each state on a channel named as the record's key. A message is taken
+only as a hint: the record is read again, and shown if it matches and its version is new. Pub/sub
+forgets what is sent while nobody listens, so after a break a query fetches what changed meanwhile.
+"""
+
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import chain
+
+from redis.exceptions import ResponseError
+
+from resultql.compiler import evaluator, ir
+from resultql.compiler.scalars import meaning
+from resultql.storage.errors import Refused, Stale, Unavailable
+from resultql.storage.keys import glob_escape
+from resultql.storage.record import Row, from_micros, to_text
+from resultql.storage.schema import VERSION
+from resultql.storage.scripts import Command
+from resultql.storage.server import BROKEN, ELSEWHERE, Connection
+from resultql.storage.table import FETCH_STEP, batched
+
+from . import queries
+from .source import Source
+
+HEARTBEAT, RECONNECT_PAUSE = 2.0, 0.25  # seconds
+REMEMBERED = 100_000  # versions, to show none twice
+
+
+def matches(
+    source: Source, text: str, names: Sequence[str], tell: Callable[[str], None]
+) -> Iterator[list[Row]]:
+    """Batches of changed rows, without end. `tell` hears how the connection fares."""
+    shape = queries.project(source, source.scan, names)
+    read = source.predicate(text).columns.union(*(expr.columns for _, expr in shape.columns))
+    fields = tuple(column.name for column in read)
+    seen: OrderedDict[tuple[str, str], None] = OrderedDict()
+    for changed in _Listener(source, fields, tell).changes():
+        test = meaning(source.predicate(text))  # anew, as `age` and `today` move with the clock
+        fresh = []
+        for id, row in changed.items():
+            if (id, row[VERSION.name]) not in seen and test(row):
+                seen[id, row[VERSION.name]] = None
+                fresh.append(row)
+        while len(seen) > REMEMBERED:
+            seen.popitem(last=False)
+        if fresh:
+            yield list(evaluator.apply(shape, [fresh]))
+
+
+class _Listener:
+    def __init__(
+        self, source: Source, fields: tuple[str, ...], tell: Callable[[str], None]
+    ) -> None:
+        self._source, self._fields, self._tell = source, fields, tell
+        self._table, self._server = source.store.tasks, source.store.server
+        self._home = self._table.partitions[0]
+        self._heard_until = self._clock()  # every change before this has been yielded
+        self._listening = False
+
+    def changes(self) -> Iterator[dict[str, Row]]:
+        """Records by id, each read at least once after each change."""
+        greeting, interrupted = "Following. Press Ctrl-C to stop.", False
+        while True:
+            try:
+                self._clock()  # also finds the server again, if it has moved
+                with self._subscription() as connection:
+                    self._tell(greeting)
+                    greeting, self._listening = "Following again.", True
+                    batches = chain(self._missed() if interrupted else (), self._heard(connection))
+                    for ids in batches:
+                        yield self._table.get_many(ids, self._fields)
+            except (Unavailable, Stale, *BROKEN, *ELSEWHERE):
+                if self._listening:
+                    self._tell(f"Lost Redis at {self._server.address}. Trying again.")
+                self._listening, interrupted = False, True
+                time.sleep(RECONNECT_PAUSE)
+
+    @contextmanager
+    def _subscription(self) -> Iterator[Connection]:
+        """One pattern for all partitions. In a cluster, every node hears every message."""
+        pattern = re.sub(rb"\{\d+\}", b"{*}", glob_escape(self._home.records)) + b"*"
+        connection = self._server.connect(self._home.layout)
+        try:
+            connection.send_command("PSUBSCRIBE", pattern)
+            try:
+                connection.read_response()
+            except ResponseError as error:
+                raise Refused(f"Redis at {self._server.address} answered: {error}") from None
+            yield connection
+        finally:
+            connection.disconnect()
+
+    def _heard(self, connection: Connection) -> Iterator[list[str]]:
+        """The reply to a PING comes after all that was published before it was sent."""
+        after_tag = self._home.records.partition(b"}")[2]
+        while True:
+            asked_at, due = self._clock(), time.monotonic() + HEARTBEAT
+            connection.send_command("PING", check_health=False)
+            answered = False
+            while not answered or connection.can_read(max(due - time.monotonic(), 0)):
+                ids: dict[str, None] = {}
+                for reply in _waiting(connection):
+                    if reply[0] == b"pmessage":
+                        ids[to_text(reply[2].partition(after_tag)[2])] = None
+                    answered |= reply[0] == b"pong"
+                if ids:
+                    yield list(ids)
+                if answered:
+                    self._heard_until = asked_at
+                    if time.monotonic() > due:
+                        break
+
+    def _missed(self) -> Iterator[list[str]]:
+        source, schema = self._source, self._table.schema
+        since = ir.Compare(
+            ir.Op.GE, source.scan.column(schema.order), ir.Literal(self._heard_until)
+        )
+        rows = ir.Sort(ir.Filter(source.scan, since), queries.order(source, schema.order))
+        ids = (row[schema.key] for row in source.rows(queries.project(source, rows, [schema.key])))
+        return batched(ids, FETCH_STEP)
+
+    def _clock(self) -> datetime:
+        """Redis's own, which is what dates the changes."""
+        seconds, micros = self._server.call(Command(self._home.layout, ("TIME",)))
+        return from_micros(int(seconds) * 1_000_000 + int(micros))
+
+
+def _waiting(connection: Connection) -> Iterator[list[bytes]]:
+    """The next reply, and those that have already arrived behind it."""
+    for _ in range(FETCH_STEP):
+        yield connection.read_response()
+        if not connection.can_read():
+            return
