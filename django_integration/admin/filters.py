@@ -1,0 +1,178 @@
+"""The filters beside the list. Each costs one query for its choices and one for its counts."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from resultql.storage.schema import READY_STATES
+
+from .spelling import spell
+
+WAITING_STATES = ("PENDING", "RECEIVED", "RETRY")
+
+
+def _under_other_filters(spec: admin.ListFilter, changelist: Any) -> QuerySet[Any]:
+    """The rows that a filter's counts are taken from."""
+    rows: QuerySet[Any] = (
+        changelist.get_queryset(spec.request, exclude_parameters=spec.expected_parameters())
+        if spec.used_parameters
+        else changelist.queryset
+    )
+    return rows.order_by()
+
+
+class TagFilter(admin.FieldListFilter):
+    """The values of a tag, under the URL parameters of Django's filter for a text field.
+
+    Where there are too many to list, a box narrows both the values and the rows.
+    """
+
+    template = "resultql/tag_filter.html"
+    most_listed = 60
+
+    def expected_parameters(self) -> list[str | None]:
+        return [self.field_path, self.is_null, self.contains]
+
+    @property
+    def is_null(self) -> str:
+        return f"{self.field_path}__isnull"
+
+    @property
+    def contains(self) -> str:
+        return f"{self.field_path}__icontains"
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        used: dict[str, Any] = self.used_parameters
+        chosen = [
+            *used.get(self.field_path, ()),
+            *([None] if any(used.get(self.is_null, ())) else []),
+        ]
+        self.sought = used.get(self.contains, [""])[-1]
+        counts = self._counts(changelist) if changelist.add_facets else {}
+        # The counts of the whole table name every value already.
+        complete = changelist.add_facets and not (changelist.is_filtered or self.sought)
+        values = list(counts) if complete else self._values(changelist)
+        values.sort(key=_nulls_last)
+        self.unlisted = max(len(values) - self.most_listed, 0)
+        if self.unlisted:
+            values.sort(key=lambda value: (value not in chosen, -counts.get(value, 0)))
+            values = sorted(values[: self.most_listed], key=_nulls_last)
+        own = self.expected_parameters()
+        self.other_parameters = [
+            (name, value)
+            for name, given in changelist.filter_params.items()
+            if name not in own
+            for value in given
+        ]
+
+        lookups = f"{self.field_path}__"
+        yield {
+            "selected": not used,
+            "query_string": changelist.get_query_string({self.field_path: None}, [lookups]),
+            "display": _("All"),
+        }
+        for value in values:
+            if value is None:
+                label, wanted = (
+                    changelist.model_admin.get_empty_value_display(),
+                    {self.is_null: True},
+                )
+            else:
+                label, wanted = spell(value), {self.field_path: spell(value)}
+            yield {
+                "selected": value in chosen,
+                "query_string": changelist.get_query_string(dict.fromkeys(own) | wanted),
+                "display": f"{label} ({counts.get(value, 0)})" if changelist.add_facets else label,
+            }
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any] | None:
+        """The box is taken as typed: spaces round the text, or nothing else, do not count."""
+        typed: Any = self.used_parameters.pop(self.contains, [""])
+        if sought := typed[-1].strip():
+            self.used_parameters[self.contains] = [sought]  # type: ignore[assignment]
+        return super().queryset(request, queryset) if self.used_parameters else queryset
+
+    def _values(self, changelist: Any) -> list[str | None]:
+        rows = changelist.root_queryset.order_by()
+        if self.sought:
+            rows = rows.filter(**{self.contains: self.sought})
+        return list(rows.values_list(self.field_path, flat=True).distinct())
+
+    def _counts(self, changelist: Any) -> dict[str | None, int]:
+        rows = _under_other_filters(self, changelist)
+        return dict(rows.values_list(self.field_path).annotate(Count("pk")))
+
+
+def _nulls_last(value: str | None) -> tuple[bool, str]:
+    return value is None, value or ""
+
+
+class ConditionFilter(admin.SimpleListFilter):
+    """A few named conditions."""
+
+    def conditions(self) -> dict[str, tuple[Any, Q]]:
+        """By URL value, a label and a condition."""
+        raise NotImplementedError
+
+    def scope(self) -> Q:
+        """What all the conditions imply, so that counting reads only those rows."""
+        raise NotImplementedError
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(value, label) for value, (label, _condition) in self.conditions().items()]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (value := self.value()):
+            return queryset
+        if value not in self.conditions():
+            raise IncorrectLookupParameters(f"{self.parameter_name} cannot be {value!r}.")
+        return queryset.filter(self.scope(), self.conditions()[value][1])
+
+    def get_facet_queryset(self, changelist: Any) -> Any:
+        counts = {
+            f"{number}__c": Count("pk", filter=condition)
+            for number, (_label, condition) in enumerate(self.conditions().values())
+        }
+        return _under_other_filters(self, changelist).filter(self.scope()).aggregate(**counts)
+
+
+class SlowFilter(ConditionFilter):
+    title = _("duration")
+    parameter_name = "slow"
+    thresholds = {1: _("Over 1 s"), 10: _("Over 10 s"), 60: _("Over 1 min"), 600: _("Over 10 min")}
+
+    def conditions(self) -> dict[str, tuple[Any, Q]]:
+        return {
+            str(seconds): (label, Q(duration__gt=timedelta(seconds=seconds)))
+            for seconds, label in self.thresholds.items()
+        }
+
+    def scope(self) -> Q:
+        return Q(duration__gt=timedelta(seconds=min(self.thresholds)))
+
+
+class StuckFilter(ConditionFilter):
+    """Unfinished tasks that have not changed for a while, and are not waiting for an ETA."""
+
+    title = _("stuck tasks")
+    parameter_name = "stuck"
+    after = timedelta(minutes=10)
+
+    def conditions(self) -> dict[str, tuple[Any, Q]]:
+        waiting = Q(status__in=WAITING_STATES)
+        overdue = Q(eta=None) | Q(eta__lt=timezone.now() - self.after)
+        minutes = self.after // timedelta(minutes=1)
+        return {
+            "running": (_("Running, silent for %d min") % minutes, ~waiting),
+            "waiting": (_("Waiting, %d min overdue") % minutes, waiting & overdue),
+        }
+
+    def scope(self) -> Q:
+        return Q(date_done__lt=timezone.now() - self.after) & ~Q(status__in=sorted(READY_STATES))
