@@ -4,16 +4,22 @@
 list and an object are the arguments themselves, and only those can be run again.
 """
 
+from traceback import walk_stack
 from typing import Any
+from zlib import crc32
 
+from celery.app.task import Task
 from celery.utils.saferepr import saferepr
+
+from resultql.storage.record import to_bytes
 
 from .payloads import from_json, to_json
 
-# A header by which a publisher tells the worker that the reprs of this task id hide nothing. The
-# worker cannot always tell, as serializing can change a value's repr.
+# A header by which a publisher tells the worker that a message's reprs hide nothing. The worker
+# cannot always tell, as serializing can change a value's repr.
 UNMASKED = "resultql_unmasked"
 MAX_CAPTURED = 2**20
+NAMES = ("args", "kwargs")
 
 _BRACKETS = str.maketrans("()", "[]")
 
@@ -22,7 +28,7 @@ def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
     if capture and not is_masked(app, request) and (whole := _captured(request)):
         return whole
     shown = {}
-    for name in ("args", "kwargs"):
+    for name in NAMES:
         text = _given_repr(request, name)
         if text is None and (value := getattr(request, name, None)) is not None:
             text = _repr(app, name, value)
@@ -32,14 +38,28 @@ def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
 
 
 def is_masked(app: Any, request: Any) -> bool:
-    vouched = getattr(request, UNMASKED, None)
-    if vouched and vouched == request.id:
+    if getattr(request, UNMASKED, None) == fingerprint(request):
         return False
     return any(
         _shape(str(given)) != _shape(_repr(app, name, getattr(request, name, None)))
-        for name in ("args", "kwargs")
+        for name in NAMES
         if (given := _given_repr(request, name)) is not None
     )
+
+
+def fingerprint(request: Any) -> str:
+    """The value of `UNMASKED`. It stops matching if a signal's receiver masks the message later."""
+    given = (getattr(request, "id", None), *(_given_repr(request, name) for name in NAMES))
+    return f"{crc32(to_bytes(' '.join(map(str, given)))):x}"
+
+
+def eager_masks() -> dict[str, Any]:
+    """`Task.apply` leaves the caller's masks out of the request, so they come from its frame."""
+    for frame, _ in walk_stack(None):
+        if frame.f_code is Task.apply.__code__:
+            options = frame.f_locals["options"]
+            return {key: options[key] for key in ("argsrepr", "kwargsrepr") if key in options}
+    return {}
 
 
 def _given_repr(request: Any, name: str) -> Any:

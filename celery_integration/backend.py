@@ -24,7 +24,7 @@ from .dispatch import dispatch, shape_of
 from .expiry import Expiry
 from .payloads import Codec, Payload, check_size
 from .requests import attempt_of, describe, parse_eta
-from .results import NOW, Meta
+from .results import Meta
 from .settings import locator
 from .waiting import follow
 
@@ -43,6 +43,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         self._locate = locator(app.conf, url)
         self.codec = Codec(self.serializer, app.conf.result_compression, self.accept)
         self.expiry = Expiry.of(app.conf, self.expires)
+        self._assigned, self._extended = app.conf.changes, app.conf.result_extended
 
     @property
     def store(self) -> Store:
@@ -50,7 +51,8 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     @property
     def extended(self) -> bool:
-        return bool(self.app.conf.result_extended)
+        """A full look-up is slow for every write, so only a later assignment is followed."""
+        return bool(self._assigned.get("result_extended", self._extended))
 
     def as_uri(self, include_password: bool = False) -> str:
         url = self.store.config.url
@@ -146,6 +148,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     def _forget(self, task_id: Any) -> None:
         self.store.tasks.remove([_id(task_id)])
+        self.result_consumer.forget(_id(task_id))
 
     def cleanup(self) -> None:
         self.expiry.clean(self.store)
@@ -224,7 +227,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
     def add_pending_result(self, result: Any, weak: bool = False, **_: Any) -> Any:
         # `get()` comes here too, on its way to `wait_for_pending`, and needs no thread.
         if not result._cache and sys._getframe(1).f_code.co_name != "get":
-            self.result_consumer.add(result)
+            self.result_consumer.add(result, weak)
         return result
 
     def remove_pending_result(self, result: Any) -> Any:
@@ -234,7 +237,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
     # Groups
 
     def _save_group(self, group_id: Any, result: Any) -> Any:
-        values: dict[str, Any] = {"date_created": IfAbsent(NOW), "date_done": NOW}
+        values = {**results.WRITTEN}
         payload = self._dump(result.as_tuple(), states.SUCCESS)
         values["result"], values["content_type"], values["content_encoding"] = payload
         change = Change(_id(group_id), values, lifetime=self.expiry.lifetime(states.SUCCESS))

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 from weakref import ref
@@ -29,19 +29,26 @@ logger = logging.getLogger("resultql.backend")
 
 TICK, LOOK_AGAIN = 0.02, 1.0  # seconds
 
+Hold = Callable[[], Any]  # gives a result, or None once a weakly held one has gone
+
 
 class Callbacks:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._arrivals: deque[Any] = deque()
+        self._arrivals: deque[Hold] = deque()
+        self._forgotten: deque[str] = deque()
         self._running = threading.Lock()
-        # Only the thread touches these.
-        self._quiet: list[ref[Any]] = []
-        self._awaited: dict[str, list[Any]] = {}
+        # Only the thread changes these.
+        self._quiet: list[Hold] = []
+        self._awaited: dict[str, list[Hold]] = {}
 
-    def add(self, result: Any) -> None:
-        self._arrivals.append(result)
+    def add(self, result: Any, weak: bool) -> None:
+        self._arrivals.append(ref(result) if weak else lambda: result)
         self._start()
+
+    def forget(self, task_id: str) -> None:
+        if task_id in self._awaited:
+            self._forgotten.append(task_id)
 
     def drain_events(self, timeout: float | None = None) -> None:
         """For code that drives `then()` by hand, as Celery's Redis backend requires."""
@@ -71,7 +78,9 @@ class Callbacks:
             while watch.ids and (left := until - time.monotonic()) > 0:
                 for row in watch.wait(left):
                     if row["status"] in states.READY_STATES:
-                        self._fulfil(row)
+                        for hold in self._drop(row["task_id"], watch):
+                            if (result := hold()) is not None:
+                                _fulfil(result, row)
         except StoreError as error:
             logger.warning("Callbacks are waiting for Redis: %s", error)
             until += LOOK_AGAIN
@@ -79,33 +88,41 @@ class Callbacks:
             watch.close()
         time.sleep(max(until - time.monotonic(), 0))
         self._sort((self._arrivals.popleft() for _ in range(arrived)), watch)
+        while self._forgotten:
+            self._drop(self._forgotten.popleft(), watch)
 
     def _look_again(self, watch: Watch) -> None:
         quiet, self._quiet = self._quiet, []
-        self._sort((reference() for reference in quiet), watch)
+        self._sort(quiet, watch)
+        for task_id, holds in list(self._awaited.items()):
+            if not any(_wanted(hold()) for hold in holds):
+                self._drop(task_id, watch)
 
-    def _sort(self, results: Iterable[Any], watch: Watch) -> None:
-        for result in results:
-            if result is None or result._cache:
-                continue
-            if _has_callback(result.on_ready):
-                self._awaited.setdefault(str(result.id), []).append(result)
+    def _sort(self, holds: Iterable[Hold], watch: Watch) -> None:
+        for hold in holds:
+            result = hold()
+            if _wanted(result):
+                self._awaited.setdefault(str(result.id), []).append(hold)
                 watch.add([str(result.id)])
-            else:
+            elif result is not None and not result._cache:
                 self._quiet.append(ref(result))
 
-    def _fulfil(self, row: Row) -> None:
-        for result in self._awaited.pop(row["task_id"], ()):
-            lock = threading.RLock()
-            with lock:
-                _firing[id(result)] = lock
-                try:
-                    if not result._cache:
-                        result._maybe_set_cache(result.backend.meta_of(row))
-                except Exception:
-                    logger.exception("A callback of task %s failed.", result.id)
-                finally:
-                    del _firing[id(result)]
+    def _drop(self, task_id: str, watch: Watch) -> list[Hold]:
+        watch.drop(task_id)
+        return self._awaited.pop(task_id, [])
+
+
+def _fulfil(result: Any, row: Row) -> None:
+    lock = threading.RLock()
+    with lock:
+        _firing[id(result)] = lock
+        try:
+            if not result._cache:
+                result._maybe_set_cache(result.backend.meta_of(row))
+        except Exception:
+            logger.exception("A callback of task %s failed.", result.id)
+        finally:
+            del _firing[id(result)]
 
 
 def give_way(result: Any) -> None:
@@ -116,6 +133,10 @@ def give_way(result: Any) -> None:
     if lock := _firing.get(id(result)):
         with lock:
             pass
+
+
+def _wanted(result: Any) -> bool:
+    return result is not None and not result._cache and _has_callback(result.on_ready)
 
 
 def _has_callback(promise: Any) -> bool:

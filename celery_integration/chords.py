@@ -100,7 +100,8 @@ class Chord:
         try:
             yield
             remembered = milliseconds(min(self._lifetime or REMEMBER_DONE, REMEMBER_DONE))
-            self._server.call(STEP(self._keys, "close", remembered, self._token))
+            with suppress(StoreError):  # an error would have this member reported once more
+                self._server.call(STEP(self._keys, "close", remembered, self._token))
         finally:
             ended.set()
 
@@ -113,7 +114,7 @@ class Chord:
 
     def shape(self) -> list[Shape] | None:
         stored = self._server.call(command("HGET", self._keys[0], "shape"))
-        return msgspec.json.decode(stored) if stored else None  # type: ignore[no-any-return]
+        return msgspec.json.decode(stored) if stored else None
 
     def _step(self, name: str, *arguments: Argument) -> Claim:
         call = STEP(self._keys, name, milliseconds(self._lifetime), *arguments)

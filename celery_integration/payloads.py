@@ -12,11 +12,13 @@ import re
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
-from kombu import compression, serialization
+from kombu import compression
 from kombu.exceptions import DecodeError, EncodeError
+from kombu.serialization import registry
 from kombu.utils import json as kombu_json
 
 from resultql.storage.record import to_bytes
@@ -36,6 +38,9 @@ _INFLATERS: dict[str, Callable[[], Any]] = {
     "application/x-bz2": bz2.BZ2Decompressor,
     "application/x-lzma": lzma.LZMADecompressor,
 }
+
+_JSON_ENCODER = kombu_json.JSONEncoder()
+_JSON_DECODER = json.JSONDecoder(object_hook=kombu_json.object_hook)
 
 # An escaped backslash, or a run of escaped characters that are neither ASCII nor lone surrogates.
 _ESCAPES = re.compile(
@@ -57,9 +62,13 @@ class Codec:
     """Writes with one serializer, and reads whichever of the accepted ones a row names."""
 
     def __init__(self, serializer: str, method: str | None, accept: Collection[str]) -> None:
-        self._type, encoding, self._serialize = serialization.registry._encoders[serializer]
+        self._type, encoding, self._serialize = registry._encoders[serializer]
         self._encoding = BINARY if method else encoding
         self._method, self._accept = method, accept
+        # Kombu builds a JSON encoder or decoder for each value, which takes longer than using it.
+        if self._serialize is kombu_json.dumps:
+            self._serialize = _JSON_ENCODER.encode
+        self._reads_json = JSON in accept and registry._decoders.get(JSON) is kombu_json.loads
 
     def dump(self, value: Any) -> Payload:
         try:
@@ -75,18 +84,25 @@ class Codec:
             raise EncodeError(error) from error
         return Payload(_unescaped(text) if self._type == JSON else text, self._type, self._encoding)
 
+    @cached_property
+    def childless(self) -> str:
+        """The `meta` of most rows."""
+        return self.dump({"children": []}).text
+
     def load(self, text: str | None, content_type: str, content_encoding: str) -> Any:
         if not text:
             return None
         try:
+            if content_encoding != BINARY and content_type == JSON and self._reads_json:
+                return _JSON_DECODER.decode(text)
             if content_encoding == BINARY:
                 method, data = _unframe(b64decode(text))
                 data = compression.decompress(data, method) if method else data
             else:
-                data = to_bytes(text) if content_type == JSON else text.encode(content_encoding)
+                data = text.encode(content_encoding or UTF8, "surrogatepass")
         except Exception as error:  # as may a decompressor
             raise DecodeError(error) from error
-        return serialization.loads(data, content_type, content_encoding, accept=self._accept)
+        return registry.loads(data, content_type, content_encoding, accept=self._accept)
 
 
 def to_json(value: Any, **options: Any) -> str:
@@ -96,7 +112,7 @@ def to_json(value: Any, **options: Any) -> str:
 def from_json(text: str | None) -> Any:
     """The value of `task_args` or `task_kwargs`, or the text itself where that is not JSON."""
     try:
-        return text and kombu_json.loads(text)
+        return text and _JSON_DECODER.decode(text)
     except (ValueError, TypeError, ArithmeticError, RecursionError):
         return text
 

@@ -55,7 +55,7 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
         values["task_name"] = str(name)  # a task that the worker does not know
     if (route := getattr(request, "delivery_info", None)) and (queue := route.get("routing_key")):
         values["queue"] = str(queue)
-    if type(retries := getattr(request, "retries", None)) is int:
+    if type(retries := vars(request).get("retries")) is int:  # not a stand-in's default
         values["retries"] = retries
     if eta := parse_eta(app, getattr(request, "eta", None)):
         values["eta"] = eta
@@ -68,7 +68,7 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
     # A signature standing in for the rest of a failed chain has only some of its arguments.
     if extended and not hasattr(request, "subtask_type"):
         for field, text in stored_arguments(app, request, config.capture_arguments).items():
-            # Celery drops the caller's masks when it retries, so the first attempt's spelling stays.
+            # Celery drops the caller's masks when it retries, so what is stored stays.
             values[field] = IfAbsent(text) if retries else text
     return values
 

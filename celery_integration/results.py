@@ -21,13 +21,14 @@ Meta = dict[str, Any]
 UNLESS_SUCCEEDED = unless(TASKS, "status", states.SUCCESS)
 UNLESS_FINISHED = unless(TASKS, "status", *states.READY_STATES)
 NOW = Now()
+WRITTEN: dict[str, Any] = {"date_created": IfAbsent(NOW), "date_done": NOW}
+QUEUED = {**WRITTEN, "status": states.PENDING, "content_type": JSON, "content_encoding": UTF8}
 
 FIELDS = (
     *("status", "result", "content_type", "content_encoding", "meta", "traceback", "date_done"),
     *("task_name", "worker", "queue", "retries", "task_args", "task_kwargs"),
     *("parent_id", "group_id", "periodic_task_name"),
 )
-NO_CHILDREN = '{"children": []}'
 MAX_TRACEBACK = 2**20
 
 # A message is a state, followed for a small unfinished one by its payload. No UTF-8 holds 255.
@@ -37,8 +38,7 @@ SEPARATOR, MAX_ANNOUNCED = b"\xff", 16384
 def dates(state: str, attempt: Attempt | None) -> dict[str, Any]:
     """All by Redis's clock, so that created <= started <= done whatever the hosts' clocks say."""
     if attempt is None:
-        values = {"date_created": IfAbsent(NOW), "date_done": NOW}
-        return {**values, "date_started": NOW} if state == states.STARTED else values
+        return {**WRITTEN, "date_started": NOW} if state == states.STARTED else {**WRITTEN}
     start = Now((time.monotonic_ns() - attempt["began"]) // 1000)
     if "recorded" in attempt:
         return {"date_created": IfAbsent(start), "date_started": IfAbsent(start), "date_done": NOW}
@@ -49,7 +49,10 @@ def dump_meta(codec: Codec, request: Any) -> str:
     """`request.meta`, the stamps and the children. None of them may cost a task its result."""
     own = getattr(request, "meta", None)
     meta = {**stamps_of(request), **own} if isinstance(own, Mapping) else stamps_of(request)
-    meta["children"] = [child.as_tuple() for child in getattr(request, "children", None) or ()]
+    children = getattr(request, "children", None)
+    if not (meta or children):
+        return codec.childless
+    meta["children"] = [child.as_tuple() for child in children or ()]
     try:
         return codec.dump(meta).text
     except EncodeError:
@@ -109,7 +112,7 @@ def to_meta(codec: Codec, row: Row) -> Meta:
     for name in ("parent_id", "group_id", "periodic_task_name"):
         if row[name] is not None:
             meta[name] = row[name]
-    if (text := row["meta"]) and text != NO_CHILDREN:
+    if (text := row["meta"]) and text != codec.childless:
         # A write without a request keeps `meta`, perhaps from a writer with another serializer.
         with suppress(DecodeError, ContentDisallowed, TypeError, ValueError):
             meta.update(from_json(text) if text[0] == "{" else codec.load(text, *spelling))
@@ -119,12 +122,3 @@ def to_meta(codec: Codec, row: Row) -> Meta:
     meta["traceback"] = row["traceback"]
     meta["date_done"] = row["date_done"] if state in states.READY_STATES else None
     return meta
-
-
-QUEUED = {
-    "status": states.PENDING,
-    "content_type": JSON,
-    "content_encoding": UTF8,
-    "date_created": NOW,
-    "date_done": NOW,
-}

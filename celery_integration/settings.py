@@ -54,8 +54,8 @@ def celery_config(conf: Any, url: str | None) -> Config:
     config = Config.parse(given)
 
     stock = _chosen(conf, {**TUNING, **ACCESS}) | (conf.get("redis_backend_use_ssl") or {})
-    if not given.get("URL") or config.url == "redis://":
-        stock |= _chosen(conf, ADDRESS)
+    if (address := _chosen(conf, ADDRESS)) and given.get("URL") in (None, "redis://"):
+        stock |= address
         config = replace(config, url="redis://")
     if config.url.startswith("sentinel://"):
         stock |= {key: transport[key] for key in SENTINEL_OPTIONS if key in transport}

@@ -22,7 +22,7 @@ from resultql.storage.scripts import command
 from resultql.storage.store import Store
 
 from . import listeners
-from .arguments import UNMASKED, is_masked
+from .arguments import UNMASKED, eager_masks, fingerprint, is_masked
 from .payloads import to_json
 from .requests import attempt_of, begin_attempt, describe, stamps_of
 from .results import QUEUED
@@ -39,7 +39,7 @@ WITHDRAWN_FOR = 60  # seconds; far longer than a publisher's write can be late
 # Options that reach a worker only as headers: AMQP drops properties that it does not know.
 OPTIONS_AS_HEADERS = ("periodic_task_name", "argsrepr", "kwargsrepr")
 
-# The signals do not name the app. Celery calls its backend just before, unless the result is ignored.
+# The signals do not name the app, but its backend is called first unless the result is ignored.
 publishing: ContextVar["tuple[ResultQLBackend, str] | None"] = ContextVar(
     "publishing", default=None
 )
@@ -86,12 +86,13 @@ def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     running = getattr(get_current_task(), "request", None)
     if (attempt := attempt_of(running)) and running.id == request.id:  # type: ignore[union-attr]
         attempt["resent"], attempt["eta"] = True, getattr(request, "eta", None)
-        if backend.extended:
+        if backend.extended and getattr(request, "retries", 0):
             # The next attempt has no masks, and may report before this one does.
             _record(backend, running)
-    elif backend.extended and backend.store.config.capture_arguments:
-        if not is_masked(backend.app, request):
-            headers[UNMASKED] = request.id
+        return
+    capturing = backend.extended and backend.store.config.capture_arguments
+    if capturing and not is_masked(backend.app, request):
+        headers[UNMASKED] = fingerprint(request)
 
 
 def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
@@ -101,7 +102,7 @@ def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
     backend, request = message
     if not backend.store.config.track_pending:
         return
-    if task := backend.app.tasks.get(request.task):
+    if task := backend.app._tasks.get(request.task):
         ignored = task.ignore_result and getattr(request, "ignore_result", None) is None
         if ignored or getattr(task.backend, "store", None) is not backend.store:
             return
@@ -127,7 +128,10 @@ def _record(backend: "ResultQLBackend", request: Any) -> None:
 
 
 def _before_run(task: Any, **_: Any) -> None:
-    begin_attempt(task.request)
+    request = task.request
+    begin_attempt(request)
+    if request.is_eager and getattr(task.backend, "extended", False):
+        request.update(eager_masks())
 
 
 def _after_run(task: Any, state: str | None = None, **_: Any) -> None:

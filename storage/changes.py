@@ -83,33 +83,38 @@ class Change:
     def arguments(self, schema: Schema) -> list[Argument]:
         plain: list[Argument] = []
         computed: list[Argument] = []
-        values = self.values
+        values, aliases, texts = self.values, schema.aliases, schema.texts
+        for name, value in values.items():
+            if type(value) is str and name in texts:  # most values, so kept short
+                plain += aliases[name], value.encode("utf-8", "surrogatepass")
+            elif value is None:
+                if not schema.by_name[name].nullable:
+                    raise BadValue(f"{name} cannot be null.")
+                computed += b"null", aliases[name], b""
+            elif type(value) is Now:
+                computed += b"now", aliases[name], b"%d" % value
+            elif type(value) is Earliest:
+                computed += b"earliest", aliases[name], b"%d" % value
+            elif type(value) is not IfAbsent:
+                plain += aliases[name], encode(schema.by_name[name], value)
+            elif type(value.value) is Now:
+                computed += b"default now", aliases[name], b"%d" % value.value
+            else:
+                computed += b"default", aliases[name], encode(schema.by_name[name], value.value)
         for name, (source, derive) in schema.derivations:
             if source in values and name not in values:
-                values = {**values, name: derive(values[source]) if values[source] else None}
-        for name, value in values.items():
-            field = schema.by_name[name]
-            if value is None:
-                if not field.nullable:
-                    raise BadValue(f"{name} cannot be null.")
-                computed += (b"null", field.alias, b"")
-            elif not isinstance(value, tuple):
-                plain += (field.alias, encode(field, value))
-            elif isinstance(value, Now | Earliest):
-                computed += (b"now" if type(value) is Now else b"earliest", field.alias, value.ago)
-            elif isinstance(value, IfAbsent) and isinstance(value.value, Now):
-                computed += (b"default now", field.alias, value.value.ago)
-            else:
-                given = value.value if isinstance(value, IfAbsent) else value
-                computed += (b"default", field.alias, encode(field, given))
+                if values[source] and (derived := derive(values[source])) is not None:
+                    plain += aliases[name], to_bytes(derived)
+                else:
+                    computed += b"null", aliases[name], b""
         lifetime = self.lifetime
         return [
             to_bytes(self.id),
             b"%d" % int.from_bytes(os.urandom(7)),
             *self.guard,
-            lifetime.value if isinstance(lifetime, Lifetime) else milliseconds(lifetime),
+            lifetime.value if isinstance(lifetime, Lifetime) else b"%d" % milliseconds(lifetime),
             self.message,
-            len(plain),
+            b"%d" % len(plain),
             *plain,
             *computed,
         ]

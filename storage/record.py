@@ -61,13 +61,16 @@ class Projection:
 
     def __init__(self, key: str, fields: Sequence[Field]) -> None:
         self._key = key
+        self._nulls: Row = dict.fromkeys(field.name for field in fields)
         self._decoders = [(field.name, DECODERS[field.kind]) for field in fields]
         self.aliases = tuple(field.alias.encode() for field in fields)
 
     def row(self, id: str, reply: Sequence[bytes | None]) -> Row:
-        row = {
-            name: None if data is None else decode(data)
-            for (name, decode), data in zip(self._decoders, reply, strict=True)
-        }
+        row = self._nulls.copy()
+        for (name, decode), data in zip(self._decoders, reply, strict=True):
+            if data is not None:
+                row[name] = (
+                    data.decode("utf-8", "surrogatepass") if decode is to_text else decode(data)
+                )
         row[self._key] = id
         return row

@@ -57,6 +57,14 @@ class Schema:
         return {field.name: field for field in (*self.fields, VERSION)}
 
     @cached_property
+    def aliases(self) -> dict[str, bytes]:
+        return {name: field.alias.encode() for name, field in self.by_name.items()}
+
+    @cached_property
+    def texts(self) -> frozenset[str]:
+        return frozenset(name for name, field in self.by_name.items() if field.kind is Kind.TEXT)
+
+    @cached_property
     def key(self) -> str:
         return self.having(Role.KEY)[0].name
 
