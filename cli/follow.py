@@ -87,6 +87,7 @@ class _Listener:
         pattern = re.sub(rb"\{\d+\}", b"{*}", glob_escape(self._home.records)) + b"*"
         connection = self._server.connect(self._home.layout)
         try:
+            connection.connect()  # sending alone would not ask the sentinels where the primary is
             connection.send_command("PSUBSCRIBE", pattern)
             try:
                 connection.read_response()

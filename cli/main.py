@@ -155,7 +155,10 @@ def count(words: tuple[str, ...], groups: bool) -> None:
     from . import queries
 
     source = _source(groups)
-    click.echo(next(source.rows(queries.count(source, source.text(words))))["count"])
+    [row] = source.rows(queries.count(source, text := source.text(words)))
+    click.echo(row["count"])
+    if not row["count"] and (hint := source.misspelling(text)):
+        click.echo(hint, err=True)
 
 
 @main.command(**SEARCHING)
@@ -169,7 +172,7 @@ def count(words: tuple[str, ...], groups: bool) -> None:
 )
 @_together(format_option, store_options)
 def stats(words: tuple[str, ...], by: str, format: str) -> None:
-    """Show counts, failures and durations, for each task or other group."""
+    """Show counts, failures and durations, by task name."""
     from . import output, queries
 
     source = _source()
@@ -246,7 +249,7 @@ def tail(words: tuple[str, ...], columns: str | None, limit: int | None, format:
     help="Results of history to load.",
 )
 def demo(port: int | None, rows: int) -> None:
-    """Run a Redis, a worker and the admin on made-up data, until Ctrl-C."""
+    """Run a Redis, a worker and the admin on made-up data."""
     from .demo.run import run
 
     run(port, rows)

@@ -3,11 +3,12 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
 
 import click
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,7 +17,7 @@ from resultql.celery_integration import export
 from resultql.storage.record import Row
 from resultql.storage.table import batched
 
-from .source import Source
+from .source import PAYLOADS, Source
 
 BATCH = 500
 CELL, VALUE = 200, 100_000  # characters shown of a value in a table, and by `show`
@@ -24,13 +25,15 @@ CELL, VALUE = 200, 100_000  # characters shown of a value in a table, and by `sh
 USUAL_COLUMNS = {
     "status": 0,
     "task_name": 0,
-    "date_done": 0,
-    "duration": 105,
+    "date_done": 96,
+    "duration": 106,
     "queue": 145,
     "worker": 130,
 }
 COLOURS = {"SUCCESS": "green", "FAILURE": "red", "RETRY": "yellow", "STARTED": "cyan"}
-UNBOUNDED = 1_000_000  # the width of a pipe or a file
+GAP = "  "
+NUMERIC = (int, timedelta)
+LINE = 60  # JSON shorter than this is shown on one line
 
 
 class Printer:
@@ -86,56 +89,70 @@ class Export(Printer):
 
 class ForPeople(Printer):
     def __init__(self) -> None:
-        self._console = Console(width=None if sys.stdout.isatty() else UNBOUNDED)
+        self._console = Console()
+        self._room = self._console.width if sys.stdout.isatty() else sys.maxsize
         self._widths: dict[str, int] = {}  # kept from batch to batch, so that they line up
 
     def usual_columns(self, source: Source) -> list[str]:
-        fitting = [name for name, width in USUAL_COLUMNS.items() if width <= self._console.width]
+        fitting = [name for name, width in USUAL_COLUMNS.items() if width <= self._room]
         return [source.scan.schema.key, *(name for name in fitting if name in source.fields)]
 
     def write(self, source: Source, names: Sequence[str], rows: list[Row], header: bool) -> None:
         if not rows:
             return
-        table = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
-        columns = [[_cell(source, row, name) for row in rows] for name in names]
-        for name, cells in zip(names, columns, strict=True):
-            sample = next((row[name] for row in rows if row[name] is not None), None)
-            title = Text(f"{name} ({source.zone})" if isinstance(sample, datetime) else name)
-            widths = (each.cell_len for each in chain([title], cells))
-            self._widths[name] = max(self._widths.get(name, 0), *widths)
-            table.add_column(
-                title,
-                justify="right" if isinstance(sample, int | timedelta) else "left",
+        columns = [self._column(source, name, rows, header) for name in names]
+        lines = list(zip(*columns, strict=True))
+        if sum(self._widths.values()) + len(GAP) * (len(names) - 1) <= self._room:
+            self._show("".join(GAP.join(line).rstrip() + "\n" for line in lines))
+            return
+        folded = Table.grid(padding=(0, len(GAP)))
+        for name in names:
+            folded.add_column(
+                justify="right" if isinstance(_sample(rows, name), NUMERIC) else "left",
                 no_wrap=name in (source.scan.schema.key, "status"),
                 overflow="fold",
             )
-        if sum(self._widths.values()) + 2 * len(names) <= self._console.width:
-            for column, name in zip(table.columns, names, strict=True):
-                column.width = self._widths[name]
-        for line in zip(*columns, strict=True):
-            table.add_row(*line)
-        self._show(table)
+        for line in lines:
+            folded.add_row(*(Text.from_ansi(cell.strip()) for cell in line))
+        with self._console.capture() as captured:
+            self._console.print(folded)
+        self._show(captured.get())
+
+    def _column(self, source: Source, name: str, rows: list[Row], header: bool) -> list[str]:
+        """Its cells, coloured and padded to one width."""
+        sample = _sample(rows, name)
+        title = f"{name} ({source.zone})" if isinstance(sample, datetime) else name
+        cells = [title] * header + [_cell(source, row, name) for row in rows]
+        width = self._widths[name] = max(self._widths.get(name, 0), *map(cell_len, cells))
+        padded = []
+        for at, cell in enumerate(cells):
+            room = " " * (width - cell_len(cell))
+            shown = click.style(cell, bold=True) if header and not at else _coloured(name, cell)
+            padded.append(room + shown if isinstance(sample, NUMERIC) else shown + room)
+        return padded
 
     def print_one(self, source: Source, row: Row) -> None:
         """A line for each short value, and then a paragraph for each long one."""
-        texts = {name: _spelt(source, row, name, exact=True) for name in row}
-        long = {name: text for name, text in texts.items() if "\n" in text or len(text) > CELL}
-        width = max(map(len, texts)) + 2
-        for name, text in texts.items():
-            if text and name not in long:
-                value = Text(_one_line(text), _style(name, text))
-                self._show(Text.assemble((name.ljust(width), "bold"), value), soft_wrap=True)
+        width, long = max(map(len, row)) + len(GAP), {}
+        for name in row:
+            text = _spelt(source, row, name, exact=True)
+            if name in PAYLOADS and len(text) < CELL and len(_compact(text)) < LINE:
+                text = _compact(text)
+            if "\n" in text or len(text) > CELL:
+                long[name] = text
+            elif row[name] is not None:
+                label = click.style(name.ljust(width), bold=True)
+                self._show(f"{label}{_coloured(name, _one_line(text))}\n")
         for name, text in long.items():
-            self._show(Text(f"\n{name}", "bold"))
+            self._show(f"\n{click.style(name, bold=True)}\n")
             # Indented, so that stored text cannot pass for another field.
             paragraph("  " + text[:VALUE].rstrip("\n").replace("\n", "\n  "))
             if len(text) > VALUE:
                 note(f"The {name} is cut short. For all of it, use --format jsonl.")
 
-    def _show(self, content: Table | Text, **options: Any) -> None:
-        with self._console.capture() as captured:
-            self._console.print(content, **options)
-        _echo(re.sub(r"(?<! ) +$", "", captured.get(), flags=re.MULTILINE))
+    def _show(self, styled: str) -> None:
+        colourful = self._console.color_system and not self._console.no_color
+        _echo(styled if colourful else click.unstyle(styled))
 
 
 def printer(format: str) -> Printer:
@@ -164,31 +181,40 @@ def _one_line(text: str) -> str:
     return _harmless(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def _cell(source: Source, row: Row, name: str) -> Text:
+def _sample(rows: list[Row], name: str) -> object:
+    return next((row[name] for row in rows if row[name] is not None), None)
+
+
+def _compact(text: str) -> str:
+    """Indented JSON on one line."""
+    return re.sub(r"(?<=[\[{])\n *|\n *+(?=[\]}])|(?<=,)\n *(?= )", "", text)
+
+
+def _cell(source: Source, row: Row, name: str) -> str:
     text = _spelt(source, row, name, exact=False)
-    if name == "result":
-        text = re.sub(r"\n *", " ", text[: 10 * CELL])
-    return Text(_one_line(text[:CELL]) + "…" * (len(text) > CELL), _style(name, text))
+    if name in PAYLOADS:
+        text = _compact(text)
+    return _one_line(text[:CELL]) + "…" * (len(text) > CELL)
 
 
-def _style(name: str, text: str) -> str:
-    return COLOURS.get(text, "") if name == "status" else ""
+def _coloured(name: str, text: str) -> str:
+    return click.style(text, COLOURS[text]) if name == "status" and text in COLOURS else text
 
 
 def _spelt(source: Source, row: Row, name: str, exact: bool) -> str:
     match value := row[name]:
         case None:
             return ""
-        case datetime() if exact:
-            return value.astimezone(source.zone).isoformat(" ")
         case datetime():
-            return f"{value.astimezone(source.zone) if value.tzinfo else value:%Y-%m-%d %H:%M:%S}"
+            with suppress(OverflowError):  # an eta at the end of time
+                moment = value.astimezone(source.zone) if value.tzinfo else value
+                return moment.isoformat(" ") if exact else f"{moment:%Y-%m-%d %H:%M:%S}"
         case timedelta():
             return _span(value.total_seconds())
         case int():
             return f"{value:,}"
-        case str() if name == "result" and "content_type" in row:
-            from resultql.celery_integration.payloads import readable
+        case str() if name in PAYLOADS and "content_type" in row:
+            from resultql.celery_integration.payloads import readable  # slow to import
 
             return readable(value, row["content_type"], row["content_encoding"])
     return str(value)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from resultql.compiler import ir
 from resultql.compiler.calendar import Unit
 
-from .source import Source
+from .source import PAYLOADS, Source
 
 PERIODS = {
     unit.name.lower(): unit for unit in (Unit.MINUTE, Unit.HOUR, Unit.DAY, Unit.WEEK, Unit.MONTH)
@@ -55,8 +55,8 @@ def summary(source: Source, text: str, by: str) -> ir.Relation:
 
 
 def project(source: Source, rows: ir.Relation, names: Sequence[str]) -> ir.Project:
-    """Stored results come with what it takes to decode them."""
-    needed = [*names, "content_type", "content_encoding"] if "result" in names else names
+    """Serialized values come with what it takes to decode them."""
+    needed = [*names, "content_type", "content_encoding"] if PAYLOADS & set(names) else names
     return ir.Project(rows, tuple({name: source.scan.column(name) for name in needed}.items()))
 
 

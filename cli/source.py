@@ -13,7 +13,6 @@ import click
 from rich.cells import cell_len
 
 from resultql.celery_integration import search
-from resultql.celery_integration.settings import django_config
 from resultql.compiler import engine, ir
 from resultql.compiler.language import SearchError, parser
 from resultql.compiler.language.printer import unparse
@@ -27,6 +26,7 @@ from .failures import Exit, Failure
 
 # Someone is waiting, so give up long before a worker would.
 RETRY_FOR, SOCKET_TIMEOUT = 0.5, 3.0
+PAYLOADS = frozenset({"result", "meta", "task_args", "task_kwargs"})  # stored serialized
 EXCERPT = 36  # characters of a bad query to show on each side of the fault
 
 
@@ -78,12 +78,15 @@ class Source:
             return f"No results match {unparse(parser.parse(text))}"
         if not text.strip():
             return "There are no results."
-        message = "No results contain that text."
+        return f"No results contain that text. {self.misspelling(text) or ''}".rstrip()
+
+    def misspelling(self, text: str) -> str | None:
+        """A query whose only field is misspelt is plain text, and so finds nothing."""
+        terms = search.vocabulary(self.scan.schema).terms
         for name in parser.fields_in(text):
-            terms = search.vocabulary(self.scan.schema).terms
-            if close := difflib.get_close_matches(name, terms, n=1):
-                return f"{message} Did you mean the field {close[0]!r}?"
-        return message
+            if name not in terms and (close := difflib.get_close_matches(name, terms, n=1)):
+                return f"{name!r} is not a field. Did you mean {close[0]!r}?"
+        return None
 
 
 def locate(
@@ -128,6 +131,8 @@ def _with_setting(config: Config, key: str, value: object) -> Config:
 def _from_django(module: str) -> tuple[Config, str]:
     """Only the settings are read: no app is loaded."""
     from django.conf import settings
+
+    from resultql.celery_integration.settings import django_config
 
     os.environ["DJANGO_SETTINGS_MODULE"] = module
     sys.path.insert(0, os.getcwd())  # as manage.py would

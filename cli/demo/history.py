@@ -44,6 +44,7 @@ _BLANK = {
     **dict.fromkeys(field.name for field in TASKS.fields),
     "content_type": "application/json",
     "content_encoding": "utf-8",
+    "meta": '{"children": []}',
 }
 
 
@@ -77,6 +78,7 @@ def history(
     short_lived: bool = False,
     failures: float = 0.05,
     argument_length: int = 0,
+    captured: bool = False,
     tenant_tag: str | None = None,
     end: datetime | None = None,
     seed: int = 0,
@@ -84,8 +86,9 @@ def history(
     """Whole task rows in order of `date_done`, over the `days` before `end` (by default, now).
 
     The task of rank n has weight `1 / n**skew`. Workers last the whole time unless `short_lived`.
-    `task_kwargs` is padded to `argument_length` characters. With `tenant_tag`, rows have that
-    custom tag too. The same arguments, `end` among them, give the same rows.
+    Arguments are Celery's description of them, or the real ones if `captured`, and `task_kwargs` is
+    padded to `argument_length` characters. With `tenant_tag`, rows have that custom tag too.
+    The same parameters, `end` among them, give the same rows.
     """
     random, catalogue = Random(seed), jobs(names)
     job_odds, error_odds, tenant_odds = _zipf(names, skew), _zipf(len(ERRORS)), _zipf(len(TENANTS))
@@ -113,8 +116,8 @@ def history(
             "periodic_task_name": job.periodic,
             "queue": job.queue,
             "worker": f"celery@worker-{worker + 1:02}",
-            "task_args": f"({item},)",
-            "task_kwargs": _keywords(argument_length, random),
+            "task_args": f"[{item}]" if captured else f'"({item},)"',
+            "task_kwargs": _keywords(argument_length, captured, random),
             "retries": random.randint(1, 3) if status == "RETRY" or number % 61 == 60 else 0,
             "date_created": started - timedelta(seconds=random.expovariate(4)),
             "date_started": started,
@@ -168,12 +171,14 @@ def _uuid(random: Random) -> str:
     return str(UUID(int=random.getrandbits(128), version=4))
 
 
-def _keywords(length: int, random: Random) -> str:
-    short = f"{{'region': '{random.choice(REGIONS)}'}}"
-    missing = length - len(short) - len(", 'note': ''")
-    if missing <= 0:
-        return short
-    return f"{short[:-1]}, 'note': '{random.randbytes(missing // 2 + 1).hex()[:missing]}'}}"
+def _keywords(length: int, captured: bool, random: Random) -> str:
+    def spelt(keywords: dict[str, str]) -> str:
+        return json.dumps(keywords if captured else repr(keywords))
+
+    keywords = {"region": random.choice(REGIONS)}
+    if length and (missing := length - len(spelt({**keywords, "note": ""}))) > 0:
+        keywords["note"] = random.randbytes(missing // 2 + 1).hex()[:missing]
+    return spelt(keywords)
 
 
 def _exception(module: str, name: str, message: str) -> str:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 
 import click
@@ -49,7 +49,8 @@ def run(port: int | None, rows: int) -> None:
 
         from . import tasks
 
-        past = takewhile(lambda _: not stop.asked, history(rows, tenant_tag="tenant"))
+        made_up = history(rows, captured=True, tenant_tag="tenant")
+        past = takewhile(lambda _: not stop.asked, made_up)
         label = f"Loading {rows:,} results"
         with click.progressbar(past, rows, label, update_min_steps=500) as shown:
             load(get_store().tasks, iter(shown))
@@ -71,11 +72,11 @@ def run(port: int | None, rows: int) -> None:
             f"  {_this_command()} tail --url {redis.url} tenant:acme\n\n"
             "A worker is running new tasks. Press Ctrl-C to stop everything."
         )
-        while not stop.asked:
+        for turn in takewhile(lambda _: not stop.asked, count()):
             if worker.poll() is not None or redis.process.poll() is not None:
                 said = log.read_text(errors="replace")[-2000:]
                 raise Failure(Exit.REDIS, f"The worker or Redis stopped. The worker's log:\n{said}")
-            tasks.send_something()
+            tasks.send(turn)
             time.sleep(PAUSE)
 
 

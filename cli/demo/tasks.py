@@ -4,7 +4,7 @@ import random
 import time
 from typing import Any
 
-from celery import Celery, chord
+from celery import Celery, chord, group
 
 from .history import REGIONS, TENANTS, Job, jobs
 
@@ -35,19 +35,24 @@ def _register(job: Job) -> Any:
 
 
 TASKS = [_register(job) for job in JOBS]
+WEIGHTS = [1 / rank for rank in range(1, len(JOBS) + 1)]
 
 
-def send_something() -> None:
-    """Mostly one task. Now and then one for later, to revoke, or a chord, to see the links."""
-    tenant, luck = random.choice(TENANTS), random.random()
+def send(turn: int) -> None:
+    """Mostly one task. Now and then a workflow, to see its links, or one for later, to revoke."""
+    tenant = TENANTS[turn % len(TENANTS)]
 
     def call(task: Any) -> Any:
         signature = task.si(random.randrange(1_000_000), region=random.choice(REGIONS))
         return signature.set(headers={"tenant": tenant})
 
-    if luck < 0.04:
-        parts = [call(TASKS[1]) for _ in range(3)]
-        (call(TASKS[0]) | chord(parts, call(TASKS[3]))).delay()
-    else:
-        task = random.choices(TASKS, [1 / rank for rank in range(1, len(TASKS) + 1)])[0]
-        call(task).apply_async(countdown=120 if luck < 0.08 else None)
+    parts = [call(TASKS[1]) for _ in range(3)]
+    match turn % 25:
+        case 0:
+            (call(TASKS[0]) | chord(parts, call(TASKS[3]))).delay()
+        case 1:
+            call(TASKS[5]).apply_async(countdown=120)
+        case 2:
+            group(parts).delay().save()
+        case _:
+            call(random.choices(TASKS, WEIGHTS)[0]).delay()

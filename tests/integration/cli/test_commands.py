@@ -90,6 +90,7 @@ def test_csv(cli):
 def test_count(cli):
     assert [cli("count", text).stdout for text in ("", "name:pay", "id:z")] == ["4\n", "2\n", "0\n"]
     assert cli("count", "--groups").stdout == "0\n"
+    assert "Did you mean 'name'?" in cli("count", "nmae:pay").stderr
 
 
 def test_stats(cli):
@@ -113,7 +114,7 @@ def test_show(cli):
     shown = cli("show", " b\n").stdout
     assert "status              FAILURE\n" in shown
     assert '\ntraceback\n  Traceback:\n    File "pay.py"' in shown
-    assert "日本" in cli("show", "a").stdout
+    assert 'result              {"paid": "日本"}\n' in cli("show", "a").stdout
     assert objects(cli("show", "a", "--format", "jsonl"))[0]["tenant"] == "acme"
 
 
@@ -138,6 +139,14 @@ def on_a_terminal(arguments, columns):
     return printed.decode().replace("\r\n", "\n").replace("\r\n", "\n")
 
 
+def test_a_narrow_terminal_keeps_ids_whole_and_folds_the_rest(store, where):
+    load(store, [task("i" * 36, 9999, task_name="n" * 70 + "\x1b[31m")])
+    lines = on_a_terminal(["query", "--limit", "1", *where], 80).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines[1].startswith("i" * 36 + "  SUCCESS")
+    assert "".join(line.split()[-1] for line in lines[1:]) == "n" * 70 + "\\u001b[31m"
+
+
 @pytest.mark.parametrize("format", ["table", "csv", "jsonl"])
 @pytest.mark.parametrize("command", [["query", "--columns", "name"], ["show", "h"], ["stats"]])
 def test_stored_text_cannot_command_the_terminal(store, where, command, format):
@@ -152,7 +161,7 @@ def test_stored_text_cannot_command_the_terminal(store, where, command, format):
     ("arguments", "code", "message"),
     [
         (["query", "name:zzz"], 1, "No results match name:zzz"),
-        (["query", "staus:FAILURE"], 1, "Did you mean the field 'status'?"),
+        (["query", "staus:FAILURE"], 1, "Did you mean 'status'?"),
         (["show", "zzz"], 1, "no task with the id 'zzz'"),
         (["count", "id:a staus:x"], 2, "  id:a staus:x\n       ^^^^^\n"),
         (["tail", "age<"], 2, "'age' needs a value"),
