@@ -8,6 +8,8 @@ from django.utils.translation import ngettext
 
 from resultql.compiler import engine
 
+from .traces import described
+
 
 class ResultQLPanel(Panel):  # type: ignore[misc]
     title = "ResultQL"
@@ -15,20 +17,15 @@ class ResultQLPanel(Panel):  # type: ignore[misc]
 
     @property
     def nav_subtitle(self) -> str:
-        traces = self.get_stats().get("traces", ())
-        total = {"count": len(traces), "time": sum(trace["seconds"] for trace in traces) * 1000}
-        return (
-            ngettext(
-                "%(count)d query in %(time).2fms", "%(count)d queries in %(time).2fms", len(traces)
-            )
-            % total
+        times = [trace["ms"] for trace in self.get_stats().get("traces", ())]
+        text = ngettext(
+            "%(count)d query in %(ms).2fms", "%(count)d queries in %(ms).2fms", len(times)
         )
+        return text % {"count": len(times), "ms": sum(times)}
 
     def process_request(self, request: HttpRequest) -> Any:
         with engine.recording() as self._traces:
             return super().process_request(request)
 
     def generate_stats(self, request: HttpRequest, response: HttpResponseBase) -> None:
-        kept = ("seconds", "rows", "summary", "plan")  # the toolbar stores them as JSON
-        traces = [{name: getattr(trace, name) for name in kept} for trace in self._traces]
-        self.record_stats({"traces": traces})
+        self.record_stats({"traces": described(self._traces)})

@@ -52,7 +52,7 @@ def delete_selected(model_admin: "ResultAdmin", request: HttpRequest, rows: Rows
         question = _("Delete %(count)s %(items)s? This cannot be undone.")
         return selection.ask(_("Delete"), question, destructive=True)
     count = selection.rows.count()
-    items = model_ngettext(model_admin.opts, count)  # type: ignore[arg-type]
+    items = model_ngettext(model_admin.opts, count)
     if count <= MAX_LOGGED:
         model_admin.log_deletions(request, selection.first(MAX_LOGGED))  # type: ignore[arg-type]
     else:
@@ -84,8 +84,8 @@ def revoke_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: 
             destructive=True,
             offer_terminate=True,
         )
-    control = model_admin.get_celery_app(request).control
     try:
+        control = _connected_app(model_admin, request).control
         control.revoke([unspell(task.pk) for task in tasks], terminate="terminate" in request.POST)
     except BrokerError as error:
         _report_broker(model_admin, request, error)
@@ -104,9 +104,10 @@ def rerun_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: R
     if not (tasks := _confirmed_tasks(selection)):
         question = _("Send the tasks of %(count)s %(items)s again, under new ids?")
         return selection.ask(_("Run again"), question, most=MAX_SENT)
-    app, sent = model_admin.get_celery_app(request), []
+    sent = []
     refused: dict[str, list[str]] = {}
     try:
+        app = _connected_app(model_admin, request)
         for task in tasks:
             try:
                 rerun(app, get_store(), unspell(task.pk))
@@ -136,6 +137,14 @@ def _confirmed_tasks(selection: Selection) -> list[Any]:
     """None of them, unless the user has agreed and they are few enough."""
     tasks = selection.first(MAX_SENT + 1) if selection.confirmed else []
     return tasks if len(tasks) <= MAX_SENT else []
+
+
+def _connected_app(model_admin: "TaskResultAdmin", request: HttpRequest) -> Any:
+    """Tries the broker first, since Celery would retry a control message without end."""
+    app = model_admin.get_celery_app(request)
+    with app.connection_for_write() as connection:
+        connection.ensure_connection(max_retries=len(connection.alt), interval_start=0)
+    return app
 
 
 def _log(request: HttpRequest, tasks: list[Any], what: str) -> None:

@@ -1,6 +1,6 @@
 """What the admins of task results and group results share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin
@@ -16,7 +16,7 @@ from resultql.django_integration.conf import get_store
 from . import actions, formats
 from .changelist import ResultChangeList
 from .pages import page
-from .spelling import unspell, spelt_row
+from .spelling import spelt_row, unspell
 
 
 class VerbatimField(forms.CharField):
@@ -29,7 +29,8 @@ class VerbatimField(forms.CharField):
 
 class ResultAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     date_hierarchy = "date_done"
-    show_full_result_count: Any = None  # shown, but not counted twice where nothing is filtered
+    # The total is shown, but is not counted a second time where nothing is filtered.
+    show_full_result_count: ClassVar[Any] = None
     formfield_overrides = {
         models.CharField: {"form_class": VerbatimField, "strip": False},
         models.TextField: {"form_class": VerbatimField, "strip": False, "empty_value": None},
@@ -70,7 +71,7 @@ class ResultAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def has_bulk_delete_permission(self, request: HttpRequest) -> bool:
         """Our action stands in for the site's, so it is off where that one is."""
-        offered = (*dict(self.admin_site.actions), *(type(self).actions or ()))
+        offered = [*(name for name, _ in self.admin_site.actions), *(type(self).actions or ())]
         return "delete_selected" in offered and self.has_delete_permission(request)
 
     # The list
@@ -94,13 +95,13 @@ class ResultAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             obj.pk,
         )
 
-    def response_action(self, request: HttpRequest, queryset: Any, **kwargs: Any) -> Any:
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         posted = request.POST.copy()
         posted.setlist(
             ACTION_CHECKBOX_NAME, list(map(unspell, posted.getlist(ACTION_CHECKBOX_NAME)))
         )
         request.POST = posted  # type: ignore[assignment]
-        return super().response_action(request, queryset, **kwargs)
+        return super().response_action(request, *args, **kwargs)
 
     # One result
 

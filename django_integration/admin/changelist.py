@@ -7,13 +7,13 @@ from urllib.parse import quote as url_quote
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import quote
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest
 from django.utils.dateparse import parse_duration
 from django.utils.http import RFC3986_SUBDELIMS
 
 from .pages import EXPLAIN
-from .spelling import unspell, spelt_row
+from .spelling import spelt_row, unspell
 
 PAYLOADS = ("result", "traceback", "meta", "task_args", "task_kwargs")
 DURATION_LOOKUPS = ("duration", "duration__gt", "duration__gte", "duration__lt", "duration__lte")
@@ -61,6 +61,8 @@ class ResultChangeList(ChangeList):
         for key in (*chosen, "-date_done", "-pk"):
             name = key.removeprefix("-") if isinstance(key, str) else key
             keys.setdefault("pk" if name == self.opts.pk.name else name, key)
+        if keys.get("duration") == "-duration":  # the slowest first, not those with no duration
+            keys["duration"] = F("duration").desc(nulls_last=True)
         return list(keys.values())
 
     def get_results(self, request: HttpRequest) -> None:

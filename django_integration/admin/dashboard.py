@@ -87,7 +87,7 @@ class Dashboard:
         return self._list_url + self._changelist.get_query_string(filters)
 
     def _windows(self) -> list[Mark]:
-        now = timezone.template_localtime(timezone.now()).replace(second=0, microsecond=0)
+        now = formats.local(timezone.now()).replace(second=0, microsecond=0)
         link = self._changelist.get_query_string
         return [
             *(Mark(name, link({SINCE: str(now - ago)}, ["date_done__"])) for name, ago in WINDOWS),
@@ -158,7 +158,7 @@ class Dashboard:
             named = {"task_name__isnull": True} if name is None else {"task_name": spell(name)}
             table.append(
                 [
-                    Mark(named.get("task_name", "-"), self._url(**named)),
+                    Mark(named.get("task_name", formats.NOTHING), self._url(**named)),
                     Mark(f"{results:,}", self._url(**named), 100 * results / groups[0]["results"]),
                     Mark(
                         f"{failures:,}", self._url(**named, status="FAILURE") if failures else None
@@ -170,7 +170,7 @@ class Dashboard:
 
     def _percentile(self, length: timedelta | None, named: dict[str, Any]) -> Mark:
         if length is None:
-            return Mark("-")
+            return Mark(formats.NOTHING)
         return Mark(formats.span(length), self._url(**named, duration__gte=duration_string(length)))
 
     def _exceptions(self) -> list[list[Mark]]:

@@ -82,7 +82,7 @@ class TagFilter(admin.FieldListFilter):
             if value is None:
                 label, wanted = (
                     changelist.model_admin.get_empty_value_display(),
-                    {self.is_null: True},
+                    {self.is_null: "True"},
                 )
             else:
                 label, wanted = spell(value), {self.field_path: spell(value)}
@@ -96,7 +96,7 @@ class TagFilter(admin.FieldListFilter):
         """The box is taken as typed: spaces round the text, or nothing else, do not count."""
         typed: Any = self.used_parameters.pop(self.contains, [""])
         if sought := typed[-1].strip():
-            self.used_parameters[self.contains] = [sought]  # type: ignore[assignment]
+            self.used_parameters[self.contains] = [sought]
         return super().queryset(request, queryset) if self.used_parameters else queryset
 
     def _values(self, changelist: Any) -> list[str | None]:
@@ -114,65 +114,61 @@ def _nulls_last(value: str | None) -> tuple[bool, str]:
     return value is None, value or ""
 
 
-class ConditionFilter(admin.SimpleListFilter):
-    """A few named conditions."""
-
-    def conditions(self) -> dict[str, tuple[Any, Q]]:
-        """By URL value, a label and a condition."""
-        raise NotImplementedError
-
-    def scope(self) -> Q:
-        """What all the conditions imply, so that counting reads only those rows."""
-        raise NotImplementedError
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [(value, label) for value, (label, _condition) in self.conditions().items()]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (value := self.value()):
-            return queryset
-        if value not in self.conditions():
-            raise IncorrectLookupParameters(f"{self.parameter_name} cannot be {value!r}.")
-        return queryset.filter(self.scope(), self.conditions()[value][1])
-
-    def get_facet_queryset(self, changelist: Any) -> Any:
-        counts = {
-            f"{number}__c": Count("pk", filter=condition)
-            for number, (_label, condition) in enumerate(self.conditions().values())
-        }
-        return _under_other_filters(self, changelist).filter(self.scope()).aggregate(**counts)
-
-
-class SlowFilter(ConditionFilter):
-    title = _("duration")
+class SlowFilter(admin.SimpleListFilter):
+    title = _("Duration")
     parameter_name = "slow"
     thresholds = {1: _("Over 1 s"), 10: _("Over 10 s"), 60: _("Over 1 min"), 600: _("Over 10 min")}
 
-    def conditions(self) -> dict[str, tuple[Any, Q]]:
-        return {
-            str(seconds): (label, Q(duration__gt=timedelta(seconds=seconds)))
-            for seconds, label in self.thresholds.items()
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(str(seconds), label) for seconds, label in self.thresholds.items()]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (seconds := self.value()):
+            return queryset
+        try:
+            return queryset.filter(_slower_than(float(seconds)))
+        except (ValueError, OverflowError) as error:
+            raise IncorrectLookupParameters(error) from error
+
+    def get_facet_queryset(self, changelist: Any) -> Any:
+        counts = {
+            f"{number}__c": Count("pk", filter=_slower_than(seconds))
+            for number, seconds in enumerate(self.thresholds)
         }
-
-    def scope(self) -> Q:
-        return Q(duration__gt=timedelta(seconds=min(self.thresholds)))
+        return _under_other_filters(self, changelist).aggregate(**counts)
 
 
-class StuckFilter(ConditionFilter):
+def _slower_than(seconds: float) -> Q:
+    return Q(duration__gt=timedelta(seconds=seconds))
+
+
+class StuckFilter(admin.SimpleListFilter):
     """Unfinished tasks that have not changed for a while, and are not waiting for an ETA."""
 
-    title = _("stuck tasks")
+    title = _("Stuck Tasks")
     parameter_name = "stuck"
     after = timedelta(minutes=10)
 
-    def conditions(self) -> dict[str, tuple[Any, Q]]:
-        waiting = Q(status__in=WAITING_STATES)
-        overdue = Q(eta=None) | Q(eta__lt=timezone.now() - self.after)
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         minutes = self.after // timedelta(minutes=1)
-        return {
-            "running": (_("Running, silent for %d min") % minutes, ~waiting),
-            "waiting": (_("Waiting, %d min overdue") % minutes, waiting & overdue),
-        }
+        return [
+            ("running", _("Running, silent for %d min") % minutes),
+            ("waiting", _("Waiting, %d min overdue") % minutes),
+        ]
 
-    def scope(self) -> Q:
-        return Q(date_done__lt=timezone.now() - self.after) & ~Q(status__in=sorted(READY_STATES))
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(self._condition(kind)) if (kind := self.value()) else queryset
+
+    def get_facet_queryset(self, changelist: Any) -> Any:
+        """Waiting tasks are not counted: that would read the ETA of every one in a backlog."""
+        rows = _under_other_filters(self, changelist)
+        return {"0__c": rows.filter(self._condition("running")).count()}
+
+    def _condition(self, kind: str) -> Q:
+        cutoff = timezone.now() - self.after
+        silent, waiting = Q(date_done__lt=cutoff), Q(status__in=WAITING_STATES)
+        if kind == "running":
+            return silent & ~waiting & ~Q(status__in=sorted(READY_STATES))
+        if kind == "waiting":
+            return silent & waiting & (Q(eta=None) | Q(eta__lt=cutoff))
+        raise IncorrectLookupParameters(f"{self.parameter_name} cannot be {kind!r}.")

@@ -14,8 +14,9 @@ from resultql.celery_integration.payloads import readable
 from resultql.django_integration.models import TaskResult
 from resultql.storage.schema import READY_STATES
 
-Display = Callable[[Any], str | None]
+Display = Callable[[Any], str]
 
+NOTHING = "-"
 MAX_SHOWN = 20_000  # characters of one value
 TONES = {
     "SUCCESS": "success",
@@ -32,9 +33,13 @@ def tone(status: str) -> str:
     return TONES.get(status, "active")
 
 
+def local(when: datetime) -> datetime:
+    """In the active time zone. Without USE_TZ it is there already."""
+    return timezone.localtime(when) if when.tzinfo else when
+
+
 def moment(when: datetime, timespec: str = "seconds") -> str:
-    """In the active time zone."""
-    return timezone.template_localtime(when).replace(tzinfo=None).isoformat(" ", timespec)
+    return local(when).replace(tzinfo=None).isoformat(" ", timespec)
 
 
 def span(length: timedelta) -> str:
@@ -80,14 +85,14 @@ def _date_done(row: Any) -> str:
     return format_html('<i class="quiet" title="{}">{}</i>', hint, moment(row.date_done))
 
 
-def _duration(row: Any) -> str | None:
-    return None if row.duration is None else span(row.duration)
+def _duration(row: Any) -> str:
+    return NOTHING if (length := row.duration) is None else span(length)
 
 
 def _payload(name: str, encoded: bool = True) -> Display:
-    def show(row: Any) -> str | None:
+    def show(row: Any) -> str:
         if (text := getattr(row, name)) is None:
-            return None
+            return NOTHING
         return block(readable(text, row.content_type, row.content_encoding) if encoded else text)
 
     return _display(name, show)

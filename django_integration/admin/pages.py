@@ -15,6 +15,7 @@ from django.utils.translation import gettext as _
 from resultql.compiler import engine
 from resultql.compiler.errors import QueryError
 from resultql.django_integration.conf import get_store
+from resultql.django_integration.traces import described
 from resultql.storage.errors import BadValue, StoreError, Unavailable
 from resultql.storage.server import patience
 
@@ -27,12 +28,13 @@ PATIENCE = 1.0  # seconds
 def page(view: View, site: AdminSite) -> View:
     @wraps(view)
     def serve(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        explaining = _take_explain(request)
+        recording: Any = engine.recording() if explaining else nullcontext([])
         try:
-            with (
-                _impatient(),
-                engine.recording() if _take_explain(request) else nullcontext() as traces,
-            ):
-                return _rendered(view(request, *args, **kwargs), traces=traces)
+            with _impatient(), recording as traces:
+                response = view(request, *args, **kwargs)
+                so_far = partial(described, traces)
+                return _rendered(response, explaining=explaining, traces_so_far=so_far)
         except (DatabaseError, StoreError, QueryError) as error:
             if not (failure := _failure(error)):
                 raise
@@ -70,7 +72,7 @@ def _rendered(response: HttpResponseBase, **context: Any) -> HttpResponseBase:
         return response
     response.context_data = {**(response.context_data or {}), **context}
     # Stored text can hold lone surrogates, which no charset has.
-    response.make_bytes = partial(  # type: ignore[method-assign,assignment]
+    response.make_bytes = partial(  # type: ignore[method-assign]
         force_bytes, encoding=response.charset, errors="backslashreplace"
     )
     return response.render()

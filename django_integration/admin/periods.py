@@ -7,8 +7,10 @@ from typing import Any
 
 from django.conf import settings
 from django.db.models.functions import Trunc
-from django.utils import dateformat, timezone
+from django.utils import dateformat
 from django.utils.translation import gettext_lazy as _
+
+from .formats import local
 
 MAX_BARS = 130
 
@@ -35,7 +37,7 @@ class Period:
             first = self.following(first)
 
     def label(self, start: datetime) -> str:
-        return dateformat.format(timezone.template_localtime(start), self.format)
+        return dateformat.format(local(start), self.format)
 
 
 PERIODS = (

@@ -60,7 +60,7 @@ class Selection:
         if count and request.POST.get("select_across", "0").lower() not in ("", "0", "false"):
             repeated += [("select_across", "1"), ("until", found["latest"].isoformat())]
         request.current_app = admin.admin_site.name
-        words = {"count": f"{count:,}", "items": model_ngettext(admin.opts, count)}  # type: ignore[arg-type]
+        words = {"count": f"{count:,}", "items": model_ngettext(admin.opts, count)}
         context = {
             **admin.admin_site.each_context(request),
             "title": title,

@@ -76,13 +76,13 @@ class TaskResultAdmin(ResultAdmin):
         return get_store().config.tags
 
     def has_revoke_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("resultql.revoke_taskresult")
+        return _may(request.user, "revoke")
 
     def has_rerun_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("resultql.rerun_taskresult")
+        return _may(request.user, "rerun")
 
     def has_export_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("resultql.export_taskresult")
+        return _may(request.user, "export")
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         columns = super().get_list_display(request)
@@ -149,3 +149,7 @@ class TaskResultAdmin(ResultAdmin):
             "dashboard": dashboard.Dashboard(changelist, self.url("changelist")),
         }
         return TemplateResponse(request, "resultql/dashboard.html", context)
+
+
+def _may(user: Any, verb: str) -> bool:
+    return bool(user.has_perm(f"resultql.{verb}_taskresult"))

@@ -106,11 +106,11 @@ def test_revoking(admin, orm, orders):
     assert "have all finished" in text(choose(admin, "revoke_selected", ["done"]))
 
 
-def test_revoking_without_a_broker(admin, orm, app):
+@pytest.mark.parametrize("action", ["revoke_selected", "rerun_selected"])
+def test_without_a_broker(admin, orm, app, action):
     app.conf.broker_url = f"redis://127.0.0.1:{free_port()}/0"
-    app.conf.broker_transport_options = {"max_retries": 0}
     load(orm, [task("a", status="PENDING")])
-    assert "broker is unavailable" in text(confirm(admin, choose(admin, "revoke_selected", ["a"])))
+    assert "broker is unavailable" in text(confirm(admin, choose(admin, action, ["a"])))
     assert not LogEntry.objects.exists()
 
 

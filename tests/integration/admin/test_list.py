@@ -50,6 +50,12 @@ def test_ties_go_by_date_then_id(admin, orm, order, expected):
     assert listed(admin.get(TASKS, {"o": order})) == list(expected)
 
 
+def test_rows_without_a_duration_sort_last(admin, orm):
+    load(orm, [took("quick", 1), task("unknown"), took("slow", 9)])
+    assert listed(admin.get(TASKS, {"o": "8"})) == ["quick", "slow", "unknown"]
+    assert listed(admin.get(TASKS, {"o": "-8"})) == ["slow", "quick", "unknown"]
+
+
 def test_payloads_are_not_read(admin, orm, client):
     large = "x" * 500_000
     load(orm, [task("a", result=large, traceback=large, meta=large, task_args=large)])
@@ -70,7 +76,7 @@ def test_no_query_runs_twice(admin, orm, monkeypatch, query):
 
 def test_slow_tasks(admin, orm):
     load(orm, [took("a", 0.5), took("b", 11), took("c", 700), took("d", 900, status="STARTED")])
-    choices = filters(admin.get(TASKS, {"_facets": 1}))["duration"]
+    choices = filters(admin.get(TASKS, {"_facets": 1}))["Duration"]
     found = {label: listed(admin.get(TASKS + url)) for label, url in choices.items()}
     assert found == {
         "All": ["d", "c", "b", "a"],
@@ -92,9 +98,9 @@ def test_stuck_tasks(admin, orm):
         task("scheduled", status="PENDING", eta=now + timedelta(days=1)),
     ]
     load(orm, rows)
-    choices = filters(admin.get(TASKS, {"_facets": 1}))["stuck tasks"]
+    choices = filters(admin.get(TASKS, {"_facets": 1}))["Stuck Tasks"]
     assert listed(admin.get(TASKS + choices["Running, silent for 10 min (1)"])) == ["silent"]
-    waiting = admin.get(TASKS + choices["Waiting, 10 min overdue (2)"])
+    waiting = admin.get(TASKS + choices["Waiting, 10 min overdue (-)"])
     assert listed(waiting) == ["late", "forgotten"]
 
 
