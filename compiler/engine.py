@@ -1,29 +1,151 @@
-"""What the integrations call: run a query, or explain it."""
+"""What the integrations call: run a query, stream it, or explain it."""
 
-from collections.abc import Iterator
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import dropwhile
+from typing import TypeVar
 
-from resultql.storage.record import Row, to_text
+from resultql.storage.errors import Stale
+from resultql.storage.record import Row
 from resultql.storage.store import Store
-from resultql.storage.table import Table
 
-from . import evaluator, ir
+from . import evaluator, explaining, ir
+from .planner import Planner, Source
+from .plans import Overrun, Plan, run_plainly
+from .rewrites import rewrite
+
+T = TypeVar("T")
+
+slow_query_log = logging.getLogger("resultql.slow_query")
+
+RESTARTS = 5  # after an index was replaced, or Redis moved, under a running query
 
 
-def _rows(table: Table) -> Iterator[Row]:
-    for partition in table.partitions:
-        for ids in table.scan(partition, partition.records):
-            yield from table.get_many([to_text(id) for id in ids]).values()
+@dataclass(frozen=True)
+class Trace:
+    """A query that has run."""
+
+    root: Plan
+    rows: int
+    seconds: float
+
+    @property
+    def summary(self) -> str:
+        return explaining.outline(self.root)
+
+    @property
+    def plan(self) -> str:
+        return explaining.Report(self.root).text()
+
+
+_recordings: ContextVar[tuple[list[Trace], ...]] = ContextVar("recordings", default=())
+
+
+@contextmanager
+def recording() -> Iterator[list[Trace]]:
+    """Collects a trace of each query that finishes in this context."""
+    traces: list[Trace] = []
+    _recordings.set((*_recordings.get(), traces))
+    try:
+        yield traces
+    finally:
+        _recordings.set(tuple(each for each in _recordings.get() if each is not traces))
 
 
 def execute(store: Store, query: ir.Relation) -> list[Row]:
-    return (
-        evaluator.evaluate(query, {name: _rows(table) for name, table in store.tables.items()})
-        if not isinstance(query, ir.Combine)
-        else evaluator.evaluate(
-            query, {name: list(_rows(table)) for name, table in store.tables.items()}
-        )
-    )
+    started = time.perf_counter()
+    plan, rows = _attempt(store, rewrite(query), lambda plan: list(run_plainly(plan)))
+    trace = _record(plan, len(rows), started)
+    if 0 < store.config.slow_query <= trace.seconds:
+        slow_query_log.warning("A query took %.2f s:\n%s", trace.seconds, trace.plan)
+    return rows
 
 
 def stream(store: Store, query: ir.Relation) -> Iterator[Row]:
-    yield from execute(store, query)
+    """The same rows as they are read. A slice, a group or a DISTINCT is read whole first."""
+    query = rewrite(query)
+    rows = query.input if isinstance(query, ir.Project) else query
+    source = Source.of(rows)
+    if not source or isinstance(rows, ir.Limit):
+        yield from execute(store, query)
+    elif isinstance(query, ir.Project):
+        needed = {column.name for _, expr in query.columns for column in expr.columns}
+        yield from evaluator.apply(query, [_resumable(store, source, needed)])
+    else:
+        yield from _resumable(store, source, set(query.output))
+
+
+def explain(
+    store: Store,
+    query: ir.Relation,
+    *,
+    analyze: bool = False,
+    verbose: bool = False,
+    format: str = "text",
+) -> str:
+    if format.lower() not in ("text", "json"):
+        raise ValueError(f"{format!r} is not a format for plans. Use 'text' or 'json'.")
+    rewritten = rewrite(query)
+    plan, actual = _attempt(store, rewritten, explaining.analyze if analyze else lambda plan: None)
+    report = explaining.Report(plan, actual, (query, rewritten) if verbose else None)
+    return report.json() if format.lower() == "json" else report.text()
+
+
+def _attempt(store: Store, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
+    """Plan and run, and start again if the ground shifts or a hopeful plan does not pay off."""
+    planner, restarts = Planner(store), 0
+    while True:
+        try:
+            plan = planner.plan(query)
+            return plan, run(plan)
+        except Overrun:
+            planner = Planner(store, cautious=True)
+        except Stale:
+            if (restarts := restarts + 1) > RESTARTS:
+                raise
+            store.forget_partitions()
+
+
+def _resumable(store: Store, source: Source, needed: set[str]) -> Iterator[Row]:
+    """Rows from an index come in a total order, so that its successor can carry on from there."""
+    started, scan, schema = time.perf_counter(), source.scan, source.scan.schema
+    rows: ir.Relation = ir.Filter(scan, source.predicate)
+    order = source.order or (ir.SortKey(scan.column(schema.order), descending=True),)
+    order = (*order, ir.SortKey(scan.column(schema.key), order[-1].descending))
+    needed = needed | {column.name for key in order for column in key.expr.columns}
+    last, count, restarts = None, 0, 0
+    ordered = bool(source.order)
+
+    def already_yielded(row: Row) -> bool:
+        return evaluator.sort([row, resumed_after], order)[0] is row
+
+    while True:
+        try:
+            plan = Planner(store).plan(ir.Sort(rows, order) if ordered else rows, needed)
+            if not ordered and any(step.reads_index for step in plan.walk()):
+                ordered = True
+                continue
+            remaining = run_plainly(plan)
+            if last is not None:
+                resumed_after = last
+                remaining = dropwhile(already_yielded, remaining)
+            for last in remaining:
+                count += 1
+                yield last
+            _record(plan, count, started)
+            return
+        except Stale:
+            if (restarts := restarts + 1) > RESTARTS or (count and not ordered):
+                raise
+            store.forget_partitions()
+
+
+def _record(plan: Plan, rows: int, started: float) -> Trace:
+    trace = Trace(plan, rows, time.perf_counter() - started)
+    for traces in _recordings.get():
+        traces.append(trace)
+    return trace

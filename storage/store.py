@@ -16,6 +16,10 @@ class Store:
         self.groups = Table(self.server, GROUPS)
         self.tables = {table.schema.name: table for table in (self.tasks, self.groups)}
 
+    def forget_partitions(self) -> None:
+        for table in self.tables.values():
+            table.forget_partitions()
+
 
 _stores: dict[Config, Store] = {}
 

@@ -8,7 +8,7 @@ import pytest
 import redis
 from django.core.management import call_command
 from django.test import override_settings
-from hypothesis import HealthCheck
+from hypothesis import HealthCheck, Phase
 from hypothesis import settings as hypothesis
 
 from resultql.cli.local_server import LocalServer, embedded_valkey
@@ -20,7 +20,9 @@ django.setup()
 del os.environ["DJANGO_SETTINGS_MODULE"]  # subprocesses choose their own
 
 RELAXED = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
-hypothesis.register_profile("quick", max_examples=100, derandomize=True, **RELAXED)
+# Shrinking a failure can take minutes, so only the long profile does it.
+NO_SHRINKING = (Phase.explicit, Phase.generate)
+hypothesis.register_profile("quick", derandomize=True, phases=NO_SHRINKING, **RELAXED)
 hypothesis.register_profile("long", max_examples=3000, derandomize=False, **RELAXED)
 hypothesis.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

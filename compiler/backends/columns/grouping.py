@@ -1,0 +1,226 @@
+"""Aggregates from the columns: NumPy sums up each batch, and accumulators merge the results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resultql.storage.record import Row
+
+from ... import costs, ir, printing
+from ...conditions import EVERYTHING, all_of, condition_of, leaves
+from ...evaluator import Groups
+from ...folds import Accumulator, rank
+from ...ir import Fold
+from ...plans import Plan, Runner
+from ..base import Summary
+from .blocks import NULL, Array
+from .reading import Batch, Reader
+from .scanning import ColumnScan, scan_cost
+from .vectors import FROM_NUMBER, NEW, Coded, CodedVector, Vector, Vectorizer
+
+DENSE = 1 << 20  # groups up to which an array with a cell for each possible one is quicker
+
+
+@dataclass
+class Grouping:
+    """The group of each row of a batch."""
+
+    numbers: Array | None  # None if there are no keys
+    size: int
+    parts: list[tuple[Array | None, list[Any]]]  # how to read the keys back out of a number
+
+    def by(self, key: Coded) -> "Grouping":
+        width = len(key.values)
+        if self.numbers is None:
+            numbers = key.codes.astype(np.intp)
+        else:
+            numbers = self.numbers * width + key.codes
+        if self.size * width <= DENSE:
+            return Grouping(numbers, self.size * width, [*self.parts, (None, key.values)])
+        used, numbers = np.unique(numbers, return_inverse=True)
+        return Grouping(numbers, len(used), [*self.parts, (used, key.values)])
+
+    def where(self, mask: Array) -> "Grouping":
+        return Grouping(None if self.numbers is None else self.numbers[mask], self.size, self.parts)
+
+    def totals(self, rows: int, weights: Array | None = None) -> Array:
+        if self.numbers is None:
+            return np.array([rows if weights is None else weights.sum()])
+        return np.bincount(self.numbers, weights, self.size)
+
+    def present(self, rows: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """The number and the keys of each group that has rows."""
+        numbers = rest = np.flatnonzero(self.totals(rows))
+        columns = []
+        for used, values in reversed(self.parts):
+            rest, codes = np.divmod(rest if used is None else used[rest], len(values))
+            columns.append([values[code] for code in codes.tolist()])
+        keys = zip(*reversed(columns), strict=True) if columns else [()] * len(numbers)
+        return (pair for pair in zip(numbers.tolist(), keys, strict=True) if NEW not in pair[1])
+
+
+@dataclass
+class Tallied:
+    """A measure as vectors. With neither kind of argument it counts rows."""
+
+    measure: ir.Measure
+    where: Vector | None
+    numbers: Vector | None = None
+    coded: CodedVector | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ColumnSummary(ColumnScan):
+    query: ir.Aggregate
+    keys: list[CodedVector]
+    measures: list[Tallied]
+
+    def run(self, run: Runner) -> Iterator[Row]:
+        groups = Groups(self.query)
+        samples: dict[Accumulator, list[Array]] = defaultdict(list)  # for percentiles
+        for batch in map(self.matching, self.candidates()):
+            grouping = Grouping(None, 1, [])
+            for key in self.keys:
+                grouping = grouping.by(key(batch))
+            found = {number: groups.by_key[key] for number, key in grouping.present(batch.size)}
+            shared: dict[tuple[ir.Expr, ir.Expr], _Numbers] = {}
+            for at, each in enumerate(self.measures):
+                targets = {number: accumulators[at] for number, accumulators in found.items()}
+                if each.numbers:
+                    same = each.measure.argument, each.measure.where
+                    shared[same] = shared.get(same) or _Numbers(batch, grouping, each)
+                    shared[same].fold(each.measure, targets, samples)
+                else:
+                    _fold_rows(batch, grouping, each, targets)
+        for accumulator, arrays in samples.items():
+            values, measure = np.concatenate(arrays), accumulator.measure
+            at = rank(measure, len(values))
+            accumulator.add(FROM_NUMBER[measure.type](int(np.partition(values, at)[at])))
+        return groups.rows()
+
+    def title(self) -> str:
+        return f"Columns give {printing.summary(self.query)}{self.tested()}"
+
+
+def _fold_rows(
+    batch: Batch, grouping: Grouping, each: Tallied, targets: dict[int, Accumulator]
+) -> None:
+    """Count the rows, or hand over each distinct value of a coded argument."""
+    rows, mask = batch.size, each.where(batch) if each.where else None
+    if each.coded:
+        grouping = Grouping(grouping.numbers, grouping.size, [(None, [*range(grouping.size)])])
+        grouping = grouping.by(each.coded(batch))
+    if mask is not None:
+        grouping, rows = grouping.where(mask), int(np.count_nonzero(mask))
+    if each.coded:
+        for _, (number, value) in grouping.present(rows):
+            if value is not None and number in targets:
+                targets[number].add(value)
+    else:
+        counts = grouping.totals(rows)[list(targets)].tolist()
+        for accumulator, count in zip(targets.values(), counts, strict=True):
+            accumulator.merge(count, None)
+
+
+class _Numbers:
+    """The non-null values of a numeric argument in one batch, with their groups."""
+
+    def __init__(self, batch: Batch, grouping: Grouping, each: Tallied) -> None:
+        assert each.numbers
+        values = each.numbers(batch)
+        kept = (values != NULL) & each.where(batch) if each.where else values != NULL
+        everything = bool(kept.all())
+        self.values = values if everything else values[kept]
+        self.grouping = grouping if everything else grouping.where(kept)
+        self.counts = self.grouping.totals(len(self.values))
+        self._by_group: Array | None = None
+
+    def fold(
+        self,
+        measure: ir.Measure,
+        targets: dict[int, Accumulator],
+        samples: dict[Accumulator, list[Array]],
+    ) -> None:
+        counts, convert = self.counts, FROM_NUMBER[measure.argument.type]
+        filled = [(number, target) for number, target in targets.items() if counts[number]]
+        if measure.fold is Fold.PERCENTILE:
+            ends = np.cumsum(counts)
+            for number, target in filled:
+                samples[target].append(self._sorted()[ends[number] - counts[number] : ends[number]])
+        elif filled:
+            partial = self._sums() if measure.fold in (Fold.SUM, Fold.AVG) else self._ends(measure)
+            for number, target in filled:
+                target.merge(int(counts[number]), convert(partial(number)))
+
+    def _sums(self) -> Callable[[int], int]:
+        """`bincount` adds floats, so each half is added apart, where it stays exact."""
+        low, high = (
+            self.grouping.totals(0, x) for x in (self.values & 0xFFFFFFFF, self.values >> 32)
+        )
+        return lambda number: (int(high[number]) << 32) + int(low[number])
+
+    def _ends(self, measure: ir.Measure) -> Callable[[int], int]:
+        best = np.minimum if measure.fold is Fold.MIN else np.maximum
+        if self.grouping.numbers is None:
+            return lambda number: int(best.reduce(self.values))
+        ends = np.full(self.grouping.size, ~NULL if measure.fold is Fold.MIN else NULL)
+        best.at(ends, self.grouping.numbers, self.values)
+        return lambda number: int(ends[number])
+
+    def _sorted(self) -> Array:
+        """The values, group after group."""
+        if self._by_group is None:
+            numbers, self._by_group = self.grouping.numbers, self.values
+            if numbers is not None:  # NumPy's stable sort of narrow integers takes linear time
+                narrow = numbers.astype(np.min_scalar_type(self.grouping.size))
+                self._by_group = self.values[np.argsort(narrow, kind="stable")]
+        return self._by_group
+
+
+def column_summary(summary: Summary) -> Plan | None:
+    statistics, vectorizer = summary.statistics, Vectorizer(summary.statistics)
+    mask = vectorizer.mask(summary.condition)
+    keys = [vector for key in summary.keys if (vector := vectorizer.coded(key))]
+    if not mask or len(keys) < len(summary.keys):
+        return None
+    measures, passes = [], 0.0
+    for measure, where in zip(summary.measures, summary.wheres, strict=True):
+        argument, counting = measure.argument, measure.fold is Fold.COUNT and not measure.distinct
+        if counting and argument != ir.TRUE:
+            known = condition_of(ir.Not(ir.IsNull(argument)), statistics.schema)
+            where = all_of([where, statistics.refine(known)])
+        each = Tallied(measure, None if where == EVERYTHING else vectorizer.mask(where))
+        if not counting and not measure.distinct and measure.fold in _NUMERIC:
+            each.numbers = vectorizer.numbers(argument) if argument.type in FROM_NUMBER else None
+        if not each.numbers and (measure.distinct or measure.fold in (Fold.MIN, Fold.MAX)):
+            each.coded = vectorizer.coded(argument)
+        if not (each.where or where == EVERYTHING) or not (counting or each.numbers or each.coded):
+            return None
+        measures.append(each)
+        passes += len([*leaves(where)]) * costs.COLUMN_TEST
+        passes += costs.COLUMN_GROUP * (bool(keys) / 2 + (not counting))
+
+    reader, matching = Reader(statistics, vectorizer.memos), statistics.estimate(summary.condition)
+    groups = 1.0
+    for key in summary.keys:
+        by_tag = vectorizer.by_tag(key)
+        groups *= len(by_tag[1]) if by_tag else matching**0.5
+    groups = min(groups, max(matching, 1))
+    return ColumnSummary(
+        reader=reader,
+        condition=summary.condition,
+        mask=mask,
+        query=summary.query,
+        keys=keys,
+        measures=measures,
+        rows=groups,
+        cost=scan_cost(reader, summary.condition)
+        + matching * (len(keys) * costs.COLUMN_GROUP + passes)
+        + groups * (1 + len(measures)) * costs.DICTIONARY_VALUE,
+    )
+
+
+_NUMERIC = (Fold.SUM, Fold.AVG, Fold.MIN, Fold.MAX, Fold.PERCENTILE)

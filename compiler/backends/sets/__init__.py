@@ -1,0 +1,21 @@
+"""Sorted sets: one of all rows and one for each tag value, all scored by the same date."""
+
+from collections.abc import Iterator
+
+from ...plans import Plan
+from ..base import Access, Backend, Selection, Summary
+from .counts import range_counts
+from .orders import extremes, tag_order
+from .walking import walks
+
+
+class SortedSets(Backend):
+    def select(self, selection: Selection) -> Iterator[Access]:
+        if selection.statistics.has_sets:
+            yield from walks(selection)
+            yield from tag_order(selection)
+
+    def summarize(self, summary: Summary) -> Iterator[Plan]:
+        if summary.statistics.has_sets and summary.statistics.settled:
+            yield from range_counts(summary)
+            yield from extremes(summary)

@@ -1,0 +1,150 @@
+"""Counts by tag and date as sums and differences of ZCOUNTs, which take no longer for more rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from resultql.storage import ledger
+from resultql.storage.census import Window
+from resultql.storage.ledger import SetName
+from resultql.storage.record import Row, from_micros
+from resultql.storage.schema import Field, Role
+from resultql.storage.table import batched
+
+from ... import costs, printing
+from ...conditions import EVERYTHING, NOTHING, Condition, Values, all_of
+from ...evaluator import Groups
+from ...plans import Plan, Runner
+from ...runs import Runs, runs_of
+from ...scalars import meaning
+from ...statistics import Statistics, sole_field
+from ..base import Summary, counts_rows
+from .algebra import named, split_window, unions
+
+STEP = 500  # ZCOUNTs in one script call
+MAX_CELLS = 2000  # tag values times measures; planning more would take longer than other plans run
+
+
+@dataclass
+class Tally:
+    """A count: the sum of these sets' sizes within the window, each with its sign."""
+
+    signs: dict[SetName, int]
+    window: Window
+
+
+def tally(condition: Condition, statistics: Statistics) -> Tally | None:
+    window, others = split_window(condition, statistics)
+    if condition == NOTHING or not others:
+        return Tally({} if others else {None: 1}, window)
+    if len(others) > 1 or not isinstance(others[0], Values):
+        return None
+    for union in unions(others[0], statistics):
+        signs = dict.fromkeys(union.sets, -1 if union.complement else 1)
+        return Tally({None: 1, **signs} if union.complement else signs, window)
+    return None
+
+
+@dataclass(eq=False, kw_only=True)
+class RangeCounts(Plan):
+    reads_index = True
+
+    summary: Summary
+    runs: Runs | None
+    # For each value of the tag that is grouped by: the group's own count, then each measure's.
+    cells: list[tuple[Row, list[Tally]]]
+
+    def run(self, run: Runner) -> Iterator[Row]:
+        wanted = [
+            ({**values, **date}, [self._ranges(each, period) for each in tallies])
+            for date, period in self._periods()
+            for values, tallies in self.cells
+        ]
+        sizes = self._sizes({part for _, each in wanted for ranges in each for part in ranges})
+        groups, keys = Groups(self.summary.query), [meaning(key) for key in self.summary.keys]
+        for row, tallies in wanted:
+            rows, *counts = (sum(sizes[x] * sign for x, sign in each.items()) for each in tallies)
+            if rows > 0:
+                accumulators = groups.by_key[tuple([key(row) for key in keys])]
+                for accumulator, count in zip(accumulators, counts, strict=True):
+                    accumulator.merge(max(count, 0), None)
+        return groups.rows()
+
+    def _periods(self) -> Iterator[tuple[Row, Window]]:
+        (low, high), _ = split_window(self.summary.condition, self.summary.statistics)
+        while low <= high:
+            end = self.runs.end(low) if self.runs else high + 1
+            yield {self.summary.statistics.schema.order: from_micros(low)}, (low, end - 1)
+            low = end
+
+    @staticmethod
+    def _ranges(count: Tally, period: Window) -> dict[tuple[SetName, Window], int]:
+        window = max(count.window[0], period[0]), min(count.window[1], period[1])
+        return {(name, window): sign for name, sign in count.signs.items()}
+
+    def _sizes(self, ranges: set[tuple[SetName, Window]]) -> dict[Any, int]:
+        statistics, sizes = self.summary.statistics, dict.fromkeys(ranges, 0)
+        # By window, so that the terms of a difference are mostly counted at the same moment.
+        steps = list(batched(sorted(ranges, key=lambda part: part[1]), STEP))
+        requests = [(keys, keys.count(step)) for keys in statistics.ledgers for step in steps]
+        replies = ledger.read(statistics.table, requests)
+        for step, counts in zip(steps * len(statistics.ledgers), replies, strict=True):
+            for part, count in zip(step, counts, strict=True):
+                sizes[part] += count
+        return sizes
+
+    def title(self) -> str:
+        where = self.summary.condition
+        tested = "" if where == EVERYTHING else f" where {printing.condition(where)}"
+        return f"Range counts give {printing.summary(self.summary.query)}{tested}"
+
+    def notes(self) -> list[str]:
+        sets = (name for _, tallies in self.cells for each in tallies for name in each.signs)
+        each = f" for each {self.runs.unit.name.lower()}" if self.runs else ""
+        return [f"ZCOUNT {named(sets, self.summary.statistics.schema)}{each}"]
+
+
+def range_counts(summary: Summary) -> Iterator[Plan]:
+    """For counts grouped by at most one tag and one calendar unit of the sets' date."""
+    statistics, schema = summary.statistics, summary.statistics.schema
+    tags: set[Field] = set()
+    calendars: set[Runs] = set()
+    for key in summary.keys:
+        if tag := sole_field(key, schema, Role.TAG):
+            tags.add(tag)
+        elif (found := runs_of(key)) and found.column.name == schema.order:
+            calendars.add(found)
+        else:
+            return
+    if len(tags) > 1 or len(calendars) > 1 or not all(map(counts_rows, summary.measures)):
+        return
+
+    slices: list[tuple[Row, Condition]] = [({}, summary.condition)]
+    for tag in tags:
+        values = statistics.dictionary(tag)
+        if values is None or len(values) * (1 + len(summary.wheres)) > MAX_CELLS:
+            return
+        slices = [
+            ({tag.name: value}, all_of([summary.condition, Values(tag, frozenset({value}))]))
+            for value in values
+        ]
+    cells, terms = [], 0
+    for row, condition in slices:
+        conditions = [all_of([condition, where]) for where in summary.wheres]
+        tallies = {each: tally(each, statistics) for each in {condition, *conditions}}
+        counts = [count for each in (condition, *conditions) if (count := tallies[each])]
+        if len(counts) <= len(conditions):
+            return
+        cells.append((row, counts))
+        terms += sum(len(count.signs) for count in tallies.values() if count)
+
+    runs = calendars.pop() if calendars else None
+    periods = runs.count(*split_window(summary.condition, statistics)[0]) if runs else 1
+    each_period = terms * len(statistics.ledgers) * costs.RANGE_COUNT + costs.CALENDAR_RUN
+    yield RangeCounts(
+        summary=summary,
+        runs=runs,
+        cells=cells,
+        rows=min(periods * len(cells), max(statistics.rows, 1)),
+        cost=costs.ROUND_TRIP + periods * each_period,
+    )

@@ -1,0 +1,51 @@
+"""The cost model's constants. A cost is microseconds of elapsed time.
+
+Each is the slope or intercept of one plan's running time against its size, on loopback with two
+ARM cores and Redis 7.0. `python -m benchmarks.regret` forces every candidate of many queries and
+prints estimated against measured time for each kind of plan, which shows any constant that is off.
+Only their ratios matter.
+"""
+
+import math
+
+ROUND_TRIP = 70.0
+
+# Records, per row
+SCAN_KEY = 1.5
+FETCH_ROW = 4.0
+FETCH_FIELD = 0.55
+
+# Sorted sets
+WALK_SET = 25.0  # to start on one set
+WALK_ENTRY = 2.0
+PROBE_ENTRY = 1.3  # for each set probed
+RANGE_COUNT = 4.0
+CALENDAR_RUN = 12.0
+DICTIONARY_VALUE = 1.0
+
+# Columns, per row unless said
+COLUMN_START = 250.0  # per query
+COLUMN_BLOCK = 6.0  # per block
+COLUMN_LOAD = 0.1  # when not cached
+COLUMN_TEST = 0.001
+COLUMN_ORDER = 0.012
+COLUMN_GROUP = 0.008
+COLUMN_ID = 1.0
+COLUMN_ID_PAGE = 18.0  # per page that ids are read from
+TEXT_FIND = 0.07
+TEXT_EVALUATE = 1.2
+# Loaded columns serve later queries too, so a query is charged only this part of loading them.
+LOAD_CHARGED = 0.25
+
+# In memory, per row
+EVALUATE = 0.5
+SORT_STEP = 0.08
+
+# Guesses, where nothing is counted
+UNKNOWN_ROWS = 100_000
+VALUE_SHARE = 0.05
+TEST_SHARE = 0.1
+
+
+def sorting(rows: float) -> float:
+    return rows * (EVALUATE + SORT_STEP * math.log2(rows + 2))

@@ -1,0 +1,187 @@
+"""Rewrites: each turns one node into an equivalent that is easier to plan, or returns None."""
+
+from collections.abc import Callable
+from datetime import datetime, time
+from typing import Any, TypeVar
+
+from . import calendar, ir
+from .calendar import Part, Unit
+from .errors import EvaluationError
+from .ir import Op
+from .scalars import meaning
+from .tree import Node
+
+N = TypeVar("N", bound=Node)
+Rule = Callable[[Any], Node | None]
+
+_NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
+_MIRRORED = {Op.EQ: Op.EQ, Op.NE: Op.NE, Op.LT: Op.GT, Op.GT: Op.LT, Op.LE: Op.GE, Op.GE: Op.LE}
+
+
+def is_volatile(expr: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Call) and node.function.volatile for node in expr.walk())
+
+
+def fold_constants(node: ir.Expr) -> Node | None:
+    """1 < 2  →  TRUE.  An error is left for a row to meet, as none may."""
+    if node.columns or is_volatile(node):
+        return None
+    try:
+        return ir.Literal(meaning(node)({}), node.type)
+    except EvaluationError:
+        return None
+
+
+def push_not_down(node: ir.Not) -> Node | None:
+    """NOT (a < 1 OR b)  →  a >= 1 AND NOT b.  De Morgan's laws hold for three values too."""
+    match node.operand:
+        case ir.Not(inner):
+            return inner
+        case ir.And(operands):
+            return ir.Or(tuple(map(ir.Not, operands)))
+        case ir.Or(operands):
+            return ir.And(tuple(map(ir.Not, operands)))
+        case ir.Compare(op, left, right):
+            return ir.Compare(_NEGATED[op], left, right)
+    return None
+
+
+def flatten(node: ir.Junction) -> Node | None:
+    """a AND (b AND TRUE)  →  a AND b"""
+    neutral, decisive = (ir.TRUE, ir.FALSE) if isinstance(node, ir.And) else (ir.FALSE, ir.TRUE)
+    operands: list[ir.Expr] = []
+    for operand in node.operands:
+        if isinstance(operand, type(node)):
+            operands += operand.operands
+        elif operand == decisive:
+            return decisive
+        elif operand != neutral:
+            operands.append(operand)
+    if len(operands) <= 1:
+        return operands[0] if operands else neutral
+    return None if tuple(operands) == node.operands else type(node)(tuple(operands))
+
+
+def put_literal_last(node: ir.Compare) -> Node | None:
+    """1 < a  →  a > 1, and  a = NULL  →  NULL"""
+    if isinstance(node.right, ir.Literal):
+        return ir.UNKNOWN if node.right.value is None else None
+    if isinstance(node.left, ir.Literal):
+        return ir.Compare(_MIRRORED[node.op], node.right, node.left)
+    return None
+
+
+def calendar_to_interval(node: ir.Compare) -> Node | None:
+    """year(t AT TIME ZONE z) = 2026  →  t >= <its first instant> AND t < <2027's first>"""
+    if not isinstance(node.right, ir.Literal) or node.right.value is None:
+        return None
+    value = node.right.value
+    try:
+        match node.left:
+            case ir.Extract(Part.YEAR, ir.Local(instant, zone)) if isinstance(value, int):
+                unit, start = Unit.YEAR, datetime(value, 1, 1)
+            case ir.Extract(Part.DATE, ir.Local(instant, zone)):
+                unit, start = Unit.DAY, datetime.combine(value, time())
+            case ir.Trunc(unit, ir.Local(instant, zone)) if calendar.trunc(unit, value) == value:
+                start = value
+            case _:
+                return None
+        bounds = [calendar.instant_of(at, zone) for at in (start, calendar.next_start(unit, start))]
+    except (ValueError, OverflowError):  # beyond the calendar
+        return None
+    if None in bounds:  # the clocks changed just then, so the unit is not one stretch of time
+        return None
+    first, following = map(ir.Literal, bounds)
+    within = ir.And((ir.Compare(Op.GE, instant, first), ir.Compare(Op.LT, instant, following)))
+    return {
+        Op.EQ: within,
+        Op.NE: ir.Not(within),
+        Op.LT: ir.Compare(Op.LT, instant, first),
+        Op.GE: ir.Compare(Op.GE, instant, first),
+        Op.LE: ir.Compare(Op.LT, instant, following),
+        Op.GT: ir.Compare(Op.GE, instant, following),
+    }[node.op]
+
+
+def merge_filters(node: ir.Filter) -> Node | None:
+    """Filter b (Filter a x)  →  Filter (a AND b) x, and  Filter TRUE x  →  x"""
+    if node.predicate == ir.TRUE:
+        return node.input
+    if isinstance(node.input, ir.Filter):
+        return ir.Filter(node.input.input, ir.And((node.input.predicate, node.predicate)))
+    return None
+
+
+def distinct_to_aggregate(node: ir.Distinct) -> Node | None:
+    """Distinct (Project a, b (Filter …))  →  Aggregate by a, b (Filter …)"""
+    match node:
+        case ir.Distinct(ir.Project(ir.Filter(ir.Scan()) | ir.Scan() as rows, columns), ()):
+            return ir.Aggregate(rows, columns, ()) if columns else None
+    return None
+
+
+def aggregate_the_source(node: ir.Aggregate) -> Node | None:
+    """Aggregate (Project … (Sort … x))  →  Aggregate x, with the projection inlined"""
+    match node.input:
+        case ir.Sort(source):
+            return ir.Aggregate(source, node.keys, node.measures)
+        case ir.Project(source, columns) if not any(is_volatile(expr) for _, expr in columns):
+            definitions = dict(columns)
+
+            def inline(part: Any) -> Any:
+                return definitions[part.name] if isinstance(part, ir.Column) else part.map(inline)
+
+            keys = tuple((name, inline(key)) for name, key in node.keys)
+            return ir.Aggregate(source, keys, tuple((n, inline(m)) for n, m in node.measures))
+    return None
+
+
+def count_rows(node: ir.Aggregate) -> Node | None:
+    """count(DISTINCT key)  →  count(*), and likewise for any column that is never null"""
+    source = node.input.input if isinstance(node.input, ir.Filter) else node.input
+    if not isinstance(source, ir.Scan):
+        return None
+    schema = source.schema
+
+    def simplest(measure: Any) -> Any:
+        match measure:
+            case ir.Measure(ir.Fold.COUNT, ir.Column(name), distinct, where) if (
+                name == schema.key or not (distinct or schema.by_name[name].nullable)
+            ):
+                return ir.Measure(ir.Fold.COUNT, where=where)
+        return measure
+
+    simpler = node.map(simplest)
+    return None if simpler is node else simpler
+
+
+RULES: list[tuple[type[Node], Rule]] = [
+    (ir.Expr, fold_constants),
+    (ir.Not, push_not_down),
+    (ir.Junction, flatten),
+    (ir.Compare, put_literal_last),
+    (ir.Compare, calendar_to_interval),
+    (ir.Filter, merge_filters),
+    (ir.Distinct, distinct_to_aggregate),
+    (ir.Aggregate, aggregate_the_source),
+    (ir.Aggregate, count_rows),
+]
+
+
+def rewrite(node: N, rules: list[tuple[type[Node], Rule]] = RULES) -> N:
+    """Apply the rules, from the leaves up, until none applies."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, _LEAVES):
+            return part
+        part = part.map(visit)
+        for kind, rule in rules:
+            if isinstance(part, kind) and (better := rule(part)) is not None:
+                return visit(better)
+        return part
+
+    rewritten: N = visit(node)
+    return rewritten
+
+
+_LEAVES = (ir.Column, ir.Literal, ir.Scan)

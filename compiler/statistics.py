@@ -1,0 +1,159 @@
+"""Live cardinalities for one query, and the estimates that follow from them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from resultql.storage.census import Window, take_census
+from resultql.storage.keys import Partition
+from resultql.storage.layout import Index
+from resultql.storage.ledger import LedgerKeys
+from resultql.storage.schema import Field, Kind, Role, Schema
+from resultql.storage.table import Table
+
+from . import costs, ir
+from .conditions import AllOf, AnyOf, Condition, Interval, Leaf, Test, Values, leaves, substitute
+from .errors import EvaluationError
+from .rewrites import is_volatile
+from .scalars import meaning
+
+AnIndex = TypeVar("AnIndex", bound=Index)
+
+MAX_WINDOWS = 32  # date ranges that are counted; any more are guessed
+MAX_NAMED_VALUES = 500  # past this it is simpler to read the tag's whole dictionary
+
+
+def sole_field(expr: ir.Expr, schema: Schema, *roles: Role) -> Field | None:
+    """The field of which `expr` is a pure function, if it has one of these roles."""
+    if len(expr.columns) != 1:
+        return None
+    (column,) = expr.columns
+    field = schema.by_name[column.name]
+    return field if field.role in roles and (expr is column or not is_volatile(expr)) else None
+
+
+class Statistics:
+    """Asks Redis, once, about what the conditions test and the tags that `exprs` read."""
+
+    def __init__(
+        self, table: Table, conditions: Sequence[Condition], exprs: Iterable[ir.Expr]
+    ) -> None:
+        self.table, self.schema = table, table.schema
+        tests = [leaf for condition in conditions for leaf in leaves(condition)]
+        wanted = self._wanted_values(tests, exprs)
+        dates = (x for x in tests if isinstance(x, Interval) and x.field.kind is Kind.TIMESTAMP)
+        windows = list(dict.fromkeys((each.low, each.high) for each in dates))[:MAX_WINDOWS]
+        self.census = take_census(table, windows, wanted)
+
+        # A ledger is of use only if every partition has one, and for what all of them hold.
+        found = [LedgerKeys(each.partition, each.ledger) for each in self.census if each.ledger]
+        self.ledgers = found if len(found) == len(self.census) else []
+        held = [{"id", *each.index.watched()} for each in self.ledgers]
+        self._held: set[str] = set.intersection(*held) if held else set()
+        self.has_sets = bool(self.ledgers) and all(each.index.order for each in self.ledgers)
+        self.settled = not any(each.overdue for each in self.census)
+
+        self.rows = sum(each.rows for each in self.census) if self.ledgers else costs.UNKNOWN_ROWS
+        counted = zip(*(each.windows for each in self.census), strict=False)
+        self._windows = dict(zip(windows, map(sum, counted), strict=True)) if self.has_sets else {}
+        self._whole = {alias for alias in wanted if wanted[alias] is None} & self._held
+        self._counts: dict[str, Counter[str | None]] = {}
+        for alias in wanted.keys() & self._held:
+            counts = self._counts[alias] = Counter()
+            for each in self.census:
+                counts.update(each.counts[alias])
+
+    def _wanted_values(
+        self, tests: list[Leaf], exprs: Iterable[ir.Expr]
+    ) -> dict[str, set[str] | None]:
+        exprs = [*exprs, *(leaf.expr for leaf in tests if isinstance(leaf, Test))]
+        read = (self.schema.by_name[column.name] for expr in exprs for column in expr.columns)
+        wanted: dict[str, set[str] | None] = {f.alias: None for f in read if f.role is Role.TAG}
+        for leaf in tests:
+            if isinstance(leaf, Values) and leaf.field.role is Role.TAG:
+                named = wanted.setdefault(leaf.field.alias, set())
+                if named is not None:
+                    named |= leaf.values
+                    plain = not leaf.negated and named.isdisjoint((None, leaf.field.common))
+                    if not plain or len(named) > MAX_NAMED_VALUES:
+                        wanted[leaf.field.alias] = None
+        return wanted
+
+    def holds(self, field: Field) -> bool:
+        """Whether the ledgers have a column for the field."""
+        return field.alias in self._held
+
+    def complete(self, kind: type[AnIndex]) -> list[tuple[Partition, AnIndex]]:
+        """A complete index of this kind in each partition, or nothing if any lacks one."""
+        found = []
+        for each in self.census:
+            indexes = each.layout.indexes if each.layout else ()
+            usable = [index for index in indexes if isinstance(index, kind) and index.complete]
+            if not usable:
+                return []
+            found.append((each.partition, usable[-1]))
+        return found
+
+    @property
+    def extent(self) -> Window:
+        """The least and greatest score in the sorted sets. Inverted if they are empty."""
+        extents = [each.extent for each in self.census if each.extent] or [(1, 0)]
+        return min(low for low, _ in extents), max(high for _, high in extents)
+
+    def dictionary(self, field: Field) -> dict[str | None, int] | None:
+        """Rows by value, null included, if the tag's whole dictionary was read."""
+        if field.alias not in self._whole:
+            return None
+        counts = self._counts[field.alias]
+        if None not in counts and field.nullable and (nulls := self.rows - counts.total()) > 0:
+            counts[None] = nulls
+        return counts
+
+    def chosen(self, leaf: Values) -> dict[str | None, int]:
+        """Rows by value, for each stored value that the leaf admits."""
+        counts = self.dictionary(leaf.field) or self._counts[leaf.field.alias]
+        if leaf.negated:
+            return {value: rows for value, rows in counts.items() if value not in leaf.values}
+        return {value: counts[value] for value in leaf.values if value in counts}
+
+    def refine(self, condition: Condition) -> Condition:
+        """Turn any test of one tag into a set of values, by trying it on each stored value."""
+
+        def to_values(leaf: Leaf) -> Condition:
+            if not isinstance(leaf, Test):
+                return leaf
+            field = sole_field(leaf.expr, self.schema, Role.TAG)
+            if not field or (stored := self.dictionary(field)) is None:
+                return leaf
+            test = meaning(leaf.expr)
+            try:
+                return Values(field, frozenset(x for x in stored if test({field.name: x})))
+            except EvaluationError:  # perhaps on a value that the rest of the filter rules out
+                return leaf
+
+        return substitute(condition, to_values)
+
+    def estimate(self, condition: Condition) -> float:
+        return self.rows * self.share(condition)
+
+    def share(self, condition: Condition) -> float:
+        """Exact for one tag or date range. Parts are taken to be independent."""
+        rows = max(self.rows, 1)
+        match condition:
+            case AllOf(parts):
+                return math.prod(map(self.share, parts))
+            case AnyOf(parts):
+                return 1 - math.prod(1 - self.share(part) for part in parts)
+            case Values(field, values, negated):
+                if field.alias in self._counts:
+                    return min(sum(self.chosen(condition).values()) / rows, 1)
+                each = 1 / rows if field.role is Role.KEY else costs.VALUE_SHARE
+                return abs(negated - min(each * len(values), 1))
+            case Interval(field, low, high) if field.kind is Kind.TIMESTAMP:
+                # Only one date scores the sets, but a row's other dates are seldom far from it.
+                if (low, high) in self._windows:
+                    return min(self._windows[low, high] / rows, 1)
+            case Test(ir.Not()):
+                return 1 - costs.TEST_SHARE
+        return costs.TEST_SHARE

@@ -1,0 +1,99 @@
+"""What the planner learns of a table before it chooses, normally in one round trip."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from . import layout
+from .errors import Refused, Stale
+from .keys import Partition
+from .layout import Layout, Ledger
+from .record import to_bytes, to_text
+from .scripts import Argument, Script
+from .table import Table
+
+CENSUS, SWEEP = Script("census"), Script("sweep")
+
+# A reader removes at most this many pages of expired rows, and leaves the rest to later ones.
+SWEEP_STEPS = 16
+
+Window = tuple[int, int]  # scores, both inclusive
+Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values or all
+
+_decode_layout = lru_cache(maxsize=64)(layout.decode)
+
+
+@dataclass
+class Census:
+    """One partition. All but the layout describe its complete ledger, if it has one."""
+
+    partition: Partition
+    layout: Layout | None = None
+    ledger: Ledger | None = None
+    now: int = 0  # by Redis's clock, in milliseconds
+    overdue: bool = False  # the counts and sets may still hold expired rows
+    rows: int = 0
+    extent: Window | None = None
+    windows: Sequence[int] = ()
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by tag alias and value
+    codes: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+def take_census(table: Table, windows: Sequence[Window], tags: Wanted) -> list[Census]:
+    found = _ask(table, windows, tags)
+    if overdue := [each for each in found if each.overdue]:
+        with suppress(Refused):  # a user who may not write still gets right answers
+            steps = [SWEEP(each.partition.script_keys) for each in overdue] * SWEEP_STEPS
+            last = table.server.run(steps)[-len(overdue) :]
+            found = _ask(table, windows, tags)
+            if not any(last):  # what has fallen due since did so during this query
+                for each in found:
+                    each.overdue = False
+    return found
+
+
+def _ask(table: Table, windows: Sequence[Window], tags: Wanted) -> list[Census]:
+    found = [Census(partition) for partition in table.partitions]
+    question: list[Argument] = [len(windows), *(bound for window in windows for bound in window)]
+    for alias, values in tags.items():
+        asked = ("from", 0) if values is None else (len(values), *map(to_bytes, values))
+        question += (alias, *asked)
+    pending = [(each, list(tags), question) for each in found]
+    while pending:
+        calls = [CENSUS(each.partition.script_keys, *asked) for each, _, asked in pending]
+        replies, answered, pending = table.server.run(calls), pending, []
+        for (each, aliases, _), reply in zip(answered, replies, strict=True):
+            if cursors := _absorb(each, aliases, reply):
+                rest = [part for alias in cursors for part in (alias, "from", cursors[alias])]
+                pending.append((each, list(cursors), [0, *rest]))
+    if any(each.layout and each.layout.partitions != len(found) for each in found):
+        raise Stale("The store was made anew with another number of partitions.")
+    return found
+
+
+def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, bytes]:
+    """Returns the cursor of each dictionary that has more to read."""
+    if census.ledger:
+        if reply[1:2] != [census.ledger.name.encode()]:
+            raise Stale("An index was replaced while it was being read.")
+    elif reply:
+        census.layout = _decode_layout(reply[0])
+        if len(reply) > 1:
+            name, census.now, overdue, census.rows, first, last, census.windows = reply[1:-1]
+            ledgers = (each for each in census.layout.indexes if isinstance(each, Ledger))
+            census.ledger = next(each for each in ledgers if each.name == name.decode())
+            census.overdue = overdue > 0
+            census.extent = first and (int(float(first)), int(float(last)))
+    if not census.ledger:
+        return {}
+    cursors = {}
+    for alias, (cursor, values, counts, codes) in zip(aliases, reply[-1], strict=True):
+        counted, coded = census.counts.setdefault(alias, {}), census.codes.setdefault(alias, {})
+        for value, count, code in zip(map(to_text, values), counts, codes, strict=True):
+            if count and code:
+                counted[value], coded[value] = int(count), int(code)
+        if cursor != b"0":
+            cursors[alias] = cursor
+    return cursors

@@ -1,0 +1,80 @@
+"""The commands that read a ledger. `lua/pages.lua` and `lua/tags.lua` describe its keys."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .census import Window
+from .errors import Stale
+from .keys import Partition
+from .layout import Index, Ledger
+from .record import to_bytes
+from .scripts import Command, Script, command
+from .table import Table
+
+WALK, COUNT = Script("walk"), Script("count")
+
+PAGE_ROWS, BLOCK_PAGES = 128, 128
+END, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
+
+SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
+
+
+class Located:
+    """An index of any kind, in one partition."""
+
+    def __init__(self, partition: Partition, index: Index) -> None:
+        self.partition, self.name = partition, index.name
+        self.stem = partition.index(index.name)
+
+
+def read(table: Table, requests: Sequence[tuple[Located, Command]]) -> list[Any]:
+    """Run commands on indexes, then check that those were not retired in the meantime."""
+    indexes = list(dict.fromkeys(index for index, _ in requests))
+    checks = [command("GET", index.partition.layout) for index in indexes]
+    replies = table.server.run([*(each for _, each in requests), *checks])
+    for index, layout in zip(indexes, replies[len(requests) :], strict=True):
+        if b'"%s"' % index.name.encode() not in (layout or b""):
+            raise Stale("An index was replaced while it was being read.")
+    return replies[: len(requests)]
+
+
+class LedgerKeys(Located):
+    def __init__(self, partition: Partition, index: Ledger) -> None:
+        super().__init__(partition, index)
+        self.index = index
+
+    def set_key(self, name: SetName) -> bytes:
+        return self.stem + (to_bytes(f"s:{name[0]}:{name[1]}") if name else b"all")
+
+    def walk(
+        self,
+        name: SetName,
+        window: Window,
+        descending: bool,
+        skip: int,
+        count: int,
+        after: tuple[int, bytes] | tuple[()],
+    ) -> Command:
+        """The reply alternates ids and scores, and ascends whatever the direction."""
+        arguments = (self.set_key(name), *window, int(descending), skip, count, *after)
+        return WALK(self.partition.script_keys, *arguments)
+
+    def probe(self, name: SetName, ids: Iterable[bytes]) -> Command:
+        return command("ZMSCORE", self.set_key(name), *ids)
+
+    def count(self, ranges: Iterable[tuple[SetName, Window]]) -> Command:
+        triples = (part for name, window in ranges for part in (self.set_key(name), *window))
+        return COUNT(self.partition.script_keys, *triples)
+
+    def block_versions(self) -> Command:
+        return command("HGETALL", self.stem + b"blocks")
+
+    def block_version(self, block: int) -> Command:
+        return command("HGET", self.stem + b"blocks", block)
+
+    def pages(self, numbers: Sequence[int], texts: Sequence[str] = ()) -> Command:
+        """The fixed-width rows of each page, then each text column of each, at one moment."""
+        columns = [b"c:", *(b"x:%s:" % alias.encode() for alias in texts)]
+        suffixes = [b"%d" % number for number in numbers]
+        stems = [self.stem + column for column in columns]
+        return command("MGET", *[stem + suffix for stem in stems for suffix in suffixes])

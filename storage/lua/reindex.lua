@@ -1,0 +1,24 @@
+#!lua
+-- Enter the records named in ARGV in each incomplete index. Stops early after much text, and
+-- replies with how many it dealt with. A row that a writer has already entered is left as it is.
+--include partition
+--include indexes
+local STEP_BYTES = 65536
+
+local layout, now, bytes = read_layout(), clock(), 0
+if not layout then return #ARGV end
+for done, id in ipairs(ARGV) do
+  local key = record_key(id)
+  local row = read_record(key, layout.watched)
+  if row then
+    local deadline = call('PEXPIRETIME', key)
+    for _, index in ipairs(layout.indexes) do
+      if not index.complete then
+        KINDS[index.kind].put(index, id, row, row, deadline > 0 and deadline or nil, now)
+      end
+    end
+    for _, value in pairs(row) do bytes = bytes + #value end
+    if bytes > STEP_BYTES then return done end
+  end
+end
+return #ARGV

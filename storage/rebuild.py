@@ -1,0 +1,94 @@
+"""Building a table's indexes anew while writers and readers carry on.
+
+New indexes join the layout as incomplete, and from then on every write keeps them up. Once the
+older records are entered too, they take the old indexes' place in one step. A rebuild that is
+killed leaves an incomplete index, which no query uses and the next rebuild removes.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from . import layout
+from .errors import Stale
+from .keys import Partition
+from .layout import AnyIndex, Layout
+from .record import to_bytes, to_micros, to_text
+from .scripts import Script, command
+from .table import Table, batched
+
+RELAYOUT, REINDEX = Script("relayout"), Script("reindex")
+
+REINDEX_STEP = 48
+UNLINK_STEP = 100
+
+Indexes = tuple[AnyIndex, ...]
+
+
+def rebuild(table: Table, progress: Callable[[int], object] = lambda rows: None) -> int:
+    """Give the table the configured driver's indexes. Returns how many records it has."""
+    fresh = layout.wanted(table.config, table.schema)
+    return sum(_rebuild(table, partition, fresh, progress) for partition in table.create())
+
+
+def _rebuild(
+    table: Table, partition: Partition, fresh: Indexes, progress: Callable[[int], object]
+) -> int:
+    def begin(indexes: Indexes) -> Indexes:
+        return (*(index for index in indexes if index.complete), *fresh)
+
+    def finish(indexes: Indexes) -> Indexes:
+        if not all(index in indexes for index in fresh):
+            raise Stale("Another rebuild has taken over from this one, or the store was emptied.")
+        return tuple(replace(index, complete=True) for index in fresh)
+
+    _edit_layout(table, partition, begin)
+    _remove_retired(table, partition)
+    rows = 0
+    for ids in batched(_oldest_first(table, partition), REINDEX_STEP):
+        rows += len(ids)
+        progress(len(ids))
+        while ids and fresh:
+            ids = ids[table.server.call(REINDEX(partition.script_keys, *ids)) :]
+    _edit_layout(table, partition, finish)
+    _remove_retired(table, partition)
+    return rows
+
+
+def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], Indexes]) -> None:
+    while True:
+        stored = table.server.call(command("GET", partition.layout))
+        if stored is None:
+            raise Stale("The store was emptied during the rebuild.")
+        before = layout.decode(stored)
+        after = Layout.of(before.partitions, edit(before.indexes))
+        if table.server.call(RELAYOUT(partition.script_keys, stored, after.encode())):
+            return
+
+
+def _oldest_first(table: Table, partition: Partition) -> Iterator[bytes]:
+    """Rows of an age then share a page, so date ranges skip pages and expiry empties them whole.
+
+    SQLite sorts in a temporary file, which keeps memory flat.
+    """
+    date = table.schema.order
+    with closing(sqlite3.connect("")) as sorter:
+        sorter.execute("CREATE TABLE found (date, id)")
+        for names in table.scan(partition, partition.records):
+            rows = table.get_many([*map(to_text, names)], (date,))
+            dated = [(row[date] and to_micros(row[date]), to_bytes(id)) for id, row in rows.items()]
+            sorter.executemany("INSERT INTO found VALUES (?, ?)", dated)
+        for _, id in sorter.execute("SELECT DISTINCT date, id FROM found ORDER BY date, id"):
+            yield id
+
+
+def _remove_retired(table: Table, partition: Partition) -> None:
+    for names in table.scan(partition, partition.indexes):
+        # Read after the scan step, so that it knows of any index whose keys that step found.
+        (current,) = table.layouts([partition])
+        live = {index.name.encode() for index in current.indexes} if current else set()
+        retired = (partition.indexes + x for x in names if x.partition(b":")[0] not in live)
+        for keys in batched(retired, UNLINK_STEP):
+            table.server.call(command("UNLINK", *keys))

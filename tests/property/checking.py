@@ -1,0 +1,77 @@
+"""Holding every candidate plan of a query to the reference evaluator."""
+
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+from resultql.compiler import engine, ir
+from resultql.compiler.backends.columns import reading, selecting
+from resultql.compiler.backends.sets import counts, walking
+from resultql.compiler.evaluator import evaluate
+from resultql.compiler.planner import Planner
+from resultql.compiler.plans import Overrun, run_plainly
+from resultql.compiler.rewrites import rewrite
+from resultql.storage import table
+from resultql.storage.layout import Ledger
+from resultql.storage.scripts import command
+from tests.rows import load
+
+TOO_DEAR_TO_TRY = 2_000_000  # such as a ZCOUNT for each second of a year
+
+
+def take_small_steps(monkeypatch):
+    """So that a few rows need several steps, rounds and batches."""
+    for module, name, size in [
+        (walking, "STEP", 3),
+        (counts, "STEP", 7),
+        (selecting, "ROUND", 4),
+        (selecting, "ID_STEP", 3),
+        (reading, "BATCH_BLOCKS", 2),
+        (table, "FETCH_STEP", 4),
+    ]:
+        monkeypatch.setattr(module, name, size)
+
+
+def load_scattered(store, rows):
+    """Store the rows over several pages and blocks, as if many between them had gone."""
+    for number, some in enumerate(table.batched(rows, 3)):
+        load(store, some)
+        partitions = store.tasks.partitions
+        for partition, layout in zip(partitions, store.tasks.layouts(partitions), strict=True):
+            for index in layout.indexes:
+                if isinstance(index, Ledger):
+                    key = partition.index(index.name) + b"appended"
+                    store.server.call(command("INCRBY", key, 16384 if number % 2 else 128))
+
+
+def candidates(store, query):
+    for position in count():
+        offered = []
+
+        def choose(ranked, position=position, offered=offered):
+            offered += ranked
+            return ranked[min(position, len(ranked) - 1)]
+
+        plan = Planner(store, choose=choose).plan(rewrite(query))
+        if position >= len(offered):
+            return
+        if plan.cost < TOO_DEAR_TO_TRY:
+            yield plan
+
+
+def check(store, query, rows):
+    """Returns the kinds of step that were tried."""
+    ordered = any(isinstance(node, ir.Sort) for node in query.walk())
+
+    def comparable(result):
+        values = [tuple(row[name] for name in query.output) for row in result]
+        return values if ordered else Counter(values)
+
+    expected, tried = comparable(evaluate(query, {"task": rows})), set()
+    for plan in candidates(store, query):
+        with suppress(Overrun):
+            assert comparable(run_plainly(plan)) == expected, engine.Trace(plan, 0, 0).plan
+            tried |= {type(step).__name__ for step in plan.walk()}
+    assert comparable(engine.execute(store, query)) == expected
+    assert comparable(engine.stream(store, query)) == expected
+    return tried
