@@ -198,7 +198,9 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         self, result: Any, callback: Any = None, propagate: bool = True, **options: Any
     ) -> Any:
         self._ensure_not_eager()
-        result._maybe_set_cache(self.wait_for(result.id, **options))
+        meta = result._maybe_set_cache(self.wait_for(result.id, **options))
+        if meta["status"] in states.PROPAGATE_STATES and (check := options.get("on_interval")):
+            check()  # raises the error of a parent, as `get()` would if it were called only now
         return result.maybe_throw(callback=callback, propagate=propagate)
 
     def iter_native(self, result: Any, **options: Any) -> Iterator[tuple[str, Any]]:

@@ -135,7 +135,7 @@ def readable(text: str | None, content_type: str | None, content_encoding: str |
         if content_encoding == BINARY and not text.startswith(('"', "[", "{")):
             return _readable_bytes(b64decode(text, validate=True), content_type)
         return _pretty(text)
-    except (ValueError, TypeError, OSError, RecursionError, zlib.error, lzma.LZMAError):
+    except Exception:  # stored text can be anything, and each decoder has its own errors
         return text
 
 
@@ -173,6 +173,15 @@ def _pretty(text: str) -> str:
 
 
 def _indented(text: str, value: Any) -> str:
+    """Unless the nesting is so deep that the indentation would dwarf the text."""
+    level, depth, spaces = [value], 0, 0
+    while level:
+        nests = (each for each in level if isinstance(each, list | dict))
+        level = [item for nest in nests for item in (nest.values() if type(nest) is dict else nest)]
+        depth += 1
+        spaces += 2 * depth * len(level)
+    if spaces > 2 * MAX_READABLE_BYTES:
+        return text
     try:
         return msgspec.json.format(text, indent=2)
     except ValueError:  # NaN, or a lone surrogate

@@ -59,6 +59,11 @@ class Worker:
     def task(self, name):
         return self.app.tasks[f"tests.tasks.{name}"]
 
+    def publisher(self, options=(), **conf):
+        """Another app that sends to this worker, with some settings changed."""
+        broker_url, own_options, own_conf, _ = json.loads(self._settings)
+        return make_app(broker_url, {**own_options, **dict(options)}, **{**own_conf, **conf})
+
     @property
     def log(self):
         return (self.folder / "log").read_text(errors="replace")

@@ -1,10 +1,13 @@
 """What a real prefork worker stores."""
 
+import json
 from datetime import timedelta
 
 import pytest
 from celery import group
+from celery.exceptions import NotRegistered, TimeLimitExceeded
 
+from resultql.celery_integration.payloads import ResultTooLarge
 from tests.workers import eventually
 
 
@@ -51,3 +54,132 @@ def test_a_saved_group_is_restored(worker):
     result.delete()
     result.delete()
     assert eventually(lambda: worker.app.GroupResult.restore(result.id) is None)
+
+
+def test_a_retry_keeps_its_row_and_shows_when_it_is_due(worker):
+    result = worker.task("flaky").delay(1, countdown=3600)
+    eventually(lambda: result.state == "RETRY")
+    stored = row(worker, result)
+    assert stored["exception"] == "KeyError"
+    assert stored["eta"] - stored["date_done"] > timedelta(minutes=59)
+    assert result.date_done is None
+
+
+def test_retries_are_counted_and_success_clears_the_error(worker):
+    result = worker.task("flaky").delay(2)
+    assert result.get(timeout=30) == result.retries == 2
+    stored = row(worker, result)
+    assert stored["traceback"] is stored["exception"] is None
+
+
+def test_revoking_a_retry_keeps_what_is_known(extended_worker):
+    result = extended_worker.task("flaky").delay(1, countdown=0.5)
+    eventually(lambda: result.state == "RETRY")
+    result.revoke()
+    eventually(lambda: result.state == "REVOKED")
+    stored = row(extended_worker, result)
+    assert (stored["task_name"], stored["queue"]) == ("tests.tasks.flaky", "extended")
+    assert stored["task_args"] == "[1]"
+
+
+def test_a_hard_time_limit_ends_a_task_in_progress(worker, tmp_path):
+    result = worker.task("gated").apply_async([str(tmp_path / "never")], time_limit=0.3)
+    with pytest.raises(TimeLimitExceeded):
+        result.get(timeout=30)
+    stored = row(worker, result)
+    assert (stored["status"], stored["exception"]) == ("FAILURE", "TimeLimitExceeded")
+    assert stored["task_name"] == "tests.tasks.gated"
+
+
+def test_the_start_time_does_not_move_as_a_task_goes_on(worker, tmp_path):
+    result = worker.task("gated").delay(str(tmp_path / "gate"))
+    eventually(lambda: result.state == "WAITING")
+    before = row(worker, result)
+    (tmp_path / "gate").touch()
+    result.get(timeout=30)
+    after = row(worker, result)
+    assert after["date_created"] <= before["date_started"] == after["date_started"]
+    assert before["date_done"] < after["date_done"]
+
+
+@pytest.mark.parametrize("protocol", [1, 2])
+@pytest.mark.parametrize(
+    "how", [{"headers": {"periodic_task_name": "nightly"}}, {"periodic_task_name": "nightly"}]
+)
+def test_the_schedule_is_named_by_a_header_or_an_option(worker, how, protocol):
+    publisher = worker.publisher({"TRACK_PENDING": False}, task_protocol=protocol)
+    result = publisher.send_task("tests.tasks.flaky", [1], **how)
+    result.get(timeout=30)
+    assert row(worker, result)["periodic_task_name"] == "nightly"
+
+
+def test_an_unknown_task_fails_under_its_name(worker):
+    result = worker.publisher({"TRACK_PENDING": False}).send_task("no.such.task")
+    with pytest.raises(NotRegistered):
+        result.get(timeout=30)
+    assert result.name == "no.such.task"
+
+
+def test_request_meta_is_stored_as_upstream_does(worker):
+    result = worker.task("annotate").delay(rows=7)
+    result.get(timeout=30)
+    assert json.loads(row(worker, result)["meta"]) == {"rows": 7, "children": []}
+    assert worker.app.backend.get_task_meta(result.id)["rows"] == 7
+
+
+def test_a_chain_knows_its_parents_and_children(worker):
+    add = worker.task("add")
+    last = (add.s(1, 1) | add.s(2)).delay()
+    assert last.get(timeout=30) == 4
+    last.parent.get(timeout=30)
+    assert row(worker, last)["parent_id"] == row(worker, last)["root_id"] == last.parent.id
+    assert [child.id for child in last.parent.children] == [last.id]
+
+
+@pytest.mark.parametrize("track", [True, False])
+def test_tags_come_from_stamps_and_headers(extended_worker, track):
+    publisher = extended_worker.publisher({"TRACK_PENDING": track})
+    echo = publisher.signature("tests.tasks.echo")
+    stamped = echo.clone()
+    stamped.stamp(tenant="acme")
+    results = stamped.delay(), echo.apply_async(headers={"tenant": 7}), echo.delay()
+    for result in results:
+        result.get(timeout=30)
+    assert [row(extended_worker, result)["tenant"] for result in results] == ["acme", "7", None]
+    meta = publisher.backend.get_task_meta(results[0].id)
+    assert (meta["stamped_headers"], meta["tenant"]) == (["tenant"], "acme")
+
+
+@pytest.mark.parametrize("name", ["unheard", "ignore"])
+def test_the_worker_removes_the_row_of_a_result_that_only_it_knows_is_ignored(worker, name):
+    publisher = worker.publisher()
+    publisher.tasks.unregister(f"tests.tasks.{name}")
+    result = publisher.send_task(f"tests.tasks.{name}", countdown=0.3)
+    assert row(worker, result)["status"] == "PENDING"
+    eventually(lambda: row(worker, result) is None)
+
+
+@pytest.mark.parametrize("text", ["x", "日"])
+def test_a_result_over_the_limit_is_a_failure(extended_worker, text):
+    repeat, size = extended_worker.task("repeat"), len(text.encode())
+    assert repeat.delay(text, 9_990 // size).get(timeout=30) == text * (9_990 // size)
+    with pytest.raises(ResultTooLarge, match="MAX_RESULT_BYTES allows 10,000"):
+        repeat.delay(text, 10_002 // size).get(timeout=30)
+
+
+def test_an_exception_over_the_limit_is_still_a_failure(extended_worker):
+    result = extended_worker.task("fail").delay("x", 20_000)
+    with pytest.raises(ResultTooLarge):
+        result.get(timeout=30)
+    assert row(extended_worker, result)["exception"] == "ValueError"
+
+
+@pytest.mark.parametrize("message", ["a\0b", "a\ud800b"])
+def test_any_text_in_an_error_is_stored(worker, message):
+    result = worker.task("fail").delay(message)
+    assert result.get(timeout=30, propagate=False).args == (message,)
+    assert message in result.traceback
+
+
+def test_a_worker_loads_no_query_engine(worker):
+    assert worker.task("loaded").delay("numpy", "lark", "django.db").get(timeout=30) == []

@@ -1,0 +1,115 @@
+"""Arguments are opt-in, masks are honoured, and only whole arguments run again."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+from celery import signals
+from redis import Redis
+
+from resultql.celery_integration.rerun import CannotRerun, rerun
+
+SECRET = "hunter2-marker"
+MASKS = {"argsrepr": "(***)", "kwargsrepr": "{***}"}
+CAPTURE = {"CAPTURE_ARGUMENTS": True}
+DEEP = {"yes": True, "no": None, "quote": "'\"", "deep": [[[[["x" * 5000]]]]], "word": "日本"}
+
+
+def everything_in(store):
+    """The text of all the store's hashes and strings."""
+    with Redis.from_url(store.config.url, protocol=2) as client:
+        readers = {b"hash": client.hgetall, b"string": client.get}
+        keys = client.scan_iter(f"{store.config.key_prefix}:*", count=1000)
+        return repr([readers.get(client.type(key), str)(key) for key in keys])
+
+
+def test_arguments_need_result_extended(new_app, store):
+    result = new_app(CAPTURE).send_task("send", [SECRET])
+    assert SECRET not in everything_in(store)
+    with pytest.raises(CannotRerun, match="not captured"):
+        rerun(result.app, store, result.id)
+
+
+def test_without_capture_they_are_spelt_as_upstream_does(new_app, store):
+    result = new_app(result_extended=True).send_task("send", (1, "日本"), {"to": None})
+    row = store.tasks.get(result.id)
+    assert (row["task_args"], row["task_kwargs"]) == ("\"(1, '日本')\"", "\"{'to': None}\"")
+    assert result.args == "(1, '日本')"
+    with pytest.raises(CannotRerun, match="CAPTURE_ARGUMENTS was off"):
+        rerun(result.app, store, result.id)
+
+
+@pytest.mark.parametrize("protocol", [1, 2])
+@pytest.mark.parametrize("track", [True, False])
+def test_captured_arguments_decode_to_the_original(extended_worker, protocol, track):
+    publisher = extended_worker.publisher({"TRACK_PENDING": track}, task_protocol=protocol)
+    result = publisher.send_task("tests.tasks.echo", [(1, 2)], DEEP)
+    result.get(timeout=30)
+    row = extended_worker.store.tasks.get(result.id)
+    assert (json.loads(row["task_args"]), json.loads(row["task_kwargs"])) == ([[1, 2]], DEEP)
+    assert "日本" in row["task_kwargs"]
+
+
+@pytest.mark.parametrize("protocol", [1, 2])
+@pytest.mark.parametrize("track", [True, False])
+def test_a_mask_holds_through_capture_and_retries(extended_worker, protocol, track):
+    publisher = extended_worker.publisher({"TRACK_PENDING": track}, task_protocol=protocol)
+    result = publisher.send_task("tests.tasks.flaky", [2], {"secret": SECRET}, **MASKS)
+    assert result.get(timeout=30) == 2
+    assert (result.args, result.kwargs) == ("(***)", "{***}")
+    assert SECRET not in everything_in(extended_worker.store)
+    with pytest.raises(CannotRerun, match="masked"):
+        rerun(publisher, extended_worker.store, result.id)
+
+
+def test_a_mask_set_by_a_signal_holds(extended_worker):
+    def mask(headers, **_):
+        headers.update(MASKS)
+
+    assert extended_worker.app.backend  # its receivers come first
+    signals.before_task_publish.connect(mask)
+    try:
+        result = extended_worker.task("echo").delay(1, secret=SECRET)
+    finally:
+        signals.before_task_publish.disconnect(mask)
+    result.get(timeout=30)
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+def test_a_mask_holds_in_an_eager_run(new_app, store):
+    eager = {"task_always_eager": True, "task_store_eager_result": True}
+    flaky = new_app(CAPTURE, result_extended=True, **eager).tasks["tests.tasks.flaky"]
+    result = flaky.apply_async([1], {"secret": SECRET}, **MASKS)
+    assert store.tasks.get(result.id)["task_kwargs"] == '"{***}"'
+    assert SECRET not in everything_in(store)
+
+
+@pytest.mark.parametrize("value", [{1, 2}, {1: 2}, (1, 2), "x" * 2**21], ids=type)
+def test_arguments_that_json_cannot_hold_are_not_run_again(new_app, store, value):
+    app = new_app(CAPTURE, result_extended=True, task_serializer="pickle")
+    with pytest.raises(CannotRerun, match="too large or not JSON"):
+        rerun(app, store, app.send_task("send", [value]).id)
+
+
+def test_running_again_sends_the_same_task_under_a_new_id(extended_worker):
+    app, store = extended_worker.app, extended_worker.store
+    value = {"at": datetime(2026, 1, 2, tzinfo=UTC), "bytes": b"\xff"}
+    first = extended_worker.task("echo").apply_async([value], headers={"tenant": "acme"})
+    first.get(timeout=30)
+    elsewhere = extended_worker.publisher(task_default_queue="nobody")
+    again = app.AsyncResult(rerun(elsewhere, store, first.id))
+    assert again.id != first.id
+    assert again.get(timeout=30) == value
+    assert store.tasks.get(again.id)["tenant"] == "acme"
+
+
+def test_the_rest_of_a_failed_chain_is_not_run_again(extended_worker):
+    last = (extended_worker.task("fail").s() | extended_worker.task("add").s(1)).delay()
+    last.get(timeout=30, propagate=False)
+    with pytest.raises(CannotRerun, match="not captured"):
+        rerun(extended_worker.app, extended_worker.store, last.id)
+
+
+def test_a_missing_row_is_not_run_again(app, store):
+    with pytest.raises(CannotRerun, match="no longer exists"):
+        rerun(app, store, "t")

@@ -1,0 +1,110 @@
+"""Where the backend finds its store, and how it gets in."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from celery import Celery
+from django.db import connection
+from django.db.models.signals import post_save
+from django.test import override_settings
+from django.test.utils import CaptureQueriesContext
+from redis import Redis
+
+from resultql.celery_integration.settings import celery_config
+from resultql.cli.local_server import LocalServer
+from resultql.django_integration.models import GroupResult, TaskResult
+from resultql.storage.errors import ConfigError, Refused
+from tests.workers import eventually
+
+
+def config(url, options=None, **conf):
+    app = Celery(set_as_current=False)
+    app.conf.update(result_backend_transport_options=options, **conf)
+    return celery_config(app.conf, url)
+
+
+def test_the_options_of_the_stock_backend_carry_over():
+    options = {"master_name": "m", "global_keyprefix": "shop", "retry_policy": {}, "tags": ["org"]}
+    url = "sentinel://a:1/0;resultql+sentinel://b:2/0"
+    found = config(url, options, redis_socket_timeout="3", redis_password="p")
+    assert (found.key_prefix, found.tags) == ("shop_resultql", ("org",))
+    assert found.url == "sentinel://a:1/0;sentinel://b:2/0"
+    assert found.options == {"master_name": "m", "socket_timeout": 3.0, "password": "p"}
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(ConfigError, match="Did you mean 'KEY_PREFIX'"):
+        config("redis://host/0", {"KEYPREFIX": "shop"})
+
+
+def test_a_unix_socket(new_app, tmp_path_factory):
+    path = tmp_path_factory.mktemp("unix") / "s"
+    with LocalServer("--unixsocket", str(path)):
+        app = new_app({"URL": f"socket://{path}?virtual_host=2"}, redis_socket_keepalive=True)
+        app.backend.mark_as_done("t", 1)
+        assert app.AsyncResult("t").get(timeout=5) == 1
+
+
+def test_an_acl_user_needs_only_its_keys_and_its_password_is_never_shown(new_app):
+    with LocalServer() as server, Redis.from_url(server.url) as admin:
+        admin.execute_command("ACL SETUSER app on >s3cret ~test-* resetchannels +@all -@dangerous")
+        app = new_app({"URL": f"redis://app:s3cret@127.0.0.1:{server.port}/0"})
+        result = app.send_task("send")
+        finish = lambda: app.backend.mark_as_done(result.id, 1)  # noqa: E731
+        assert result.get(timeout=20, interval=0.02, on_interval=finish) == 1
+        assert app.backend.as_uri() == f"resultql+redis://app:**@127.0.0.1:{server.port}/0"
+
+        wrong = new_app({"URL": f"redis://app:s3cret2@127.0.0.1:{server.port}/0"})
+        with pytest.raises(Refused) as refusal:
+            wrong.backend.get_state("t")
+        assert "s3cret" not in str(refusal.value)
+
+
+def test_writes_outlast_a_flushed_script_cache_and_a_demotion(new_app):
+    with LocalServer() as server, LocalServer() as other, Redis.from_url(server.url) as admin:
+        app = new_app({"URL": server.url, "RETRY_FOR": 20})
+        app.backend.store_result("t", None, "STARTED")
+        admin.script_flush()
+        other.kill()
+        admin.replicaof("127.0.0.1", other.port)
+        with ThreadPoolExecutor() as pool:
+            writer = pool.submit(app.backend.mark_as_done, "t", 1)
+            eventually(lambda: "errorstat_READONLY" in admin.info("errorstats"))
+            admin.replicaof("NO", "ONE")
+            writer.result()
+        assert app.backend.get_result("t") == 1
+
+
+@pytest.fixture
+def django_app(orm):
+    return Celery(backend="resultql", broker="memory://", fixups=[])
+
+
+def test_under_django_the_store_is_that_of_the_models(django_app, options, sql):
+    with CaptureQueriesContext(connection) as queries:
+        django_app.backend.mark_as_done("t", 1)
+    assert (TaskResult.objects.get().result, len(queries)) == ("1", 0)
+    with override_settings(DJANGO_CELERY_RESULTS_REDIS={**options, "KEY_PREFIX": "other"}):
+        assert django_app.backend.get_state("t") == "PENDING"
+
+
+def test_post_save_is_sent_for_each_accepted_write(django_app):
+    heard = []
+
+    def receiver(sender, instance, created, **_):
+        heard.append((sender, instance.pk, getattr(instance, "status", None), created))
+        raise RuntimeError("which must not fail the write")
+
+    post_save.connect(receiver)
+    try:
+        django_app.send_task("send", task_id="t")
+        django_app.backend.mark_as_done("t", 1)
+        django_app.backend.mark_as_failure("t", KeyError())
+        django_app.GroupResult("g", []).save()
+    finally:
+        post_save.disconnect(receiver)
+    assert heard == [
+        (TaskResult, "t", "PENDING", True),
+        (TaskResult, "t", "SUCCESS", False),
+        (GroupResult, "g", None, True),
+    ]
