@@ -32,3 +32,9 @@ database_errors = _DatabaseErrors()
 
 def refusal(construct: str, way_round: str) -> db.NotSupportedError:
     return db.NotSupportedError(f"ResultQL does not support {construct}. {way_round}")
+
+
+def correlated() -> db.NotSupportedError:
+    return refusal(
+        "correlated subqueries (OuterRef)", "Filter with __in and a subquery that stands alone."
+    )

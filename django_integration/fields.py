@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
+from django.db.models.expressions import Col
 
 from resultql.compiler.ir import Scan
 from resultql.compiler.scalars import meaning
@@ -22,12 +23,17 @@ class Virtual(Field):
     """Has no column, so it is neither loaded nor saved. It is its own attribute's descriptor."""
 
     generated = True  # which keeps validation from assigning to it
+    plain: type[Field]
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **{**options, "editable": False, "serialize": False})
 
     def get_attname_column(self) -> tuple[str, None]:
         return self.name, None
+
+    def get_col(self, alias: str, output_field: Any = None) -> Col:
+        """Django will not mix a field's subclass with the field itself in an expression."""
+        return Col(alias, self, self.plain(null=self.null))
 
     def contribute_to_class(self, cls: Any, name: str, private_only: bool = False) -> None:
         super().contribute_to_class(cls, name, private_only)
@@ -36,6 +42,8 @@ class Virtual(Field):
 
 class KeyAlias(Virtual, models.CharField):  # type: ignore[type-arg]
     """`id`: the primary key, except that ordering by it means order of creation."""
+
+    plain = models.CharField
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else instance.pk
@@ -47,6 +55,7 @@ class KeyAlias(Virtual, models.CharField):  # type: ignore[type-arg]
 class Duration(Virtual, models.DurationField):  # type: ignore[type-arg]
     """On an instance it follows the attributes that it is computed from."""
 
+    plain = models.DurationField
     _definition = Scan(TASKS).column("duration")
     _compute = staticmethod(meaning(_definition))
     sources = tuple(sorted(column.name for column in _definition.columns))

@@ -13,7 +13,7 @@ from django.db.models import sql
 from django.db.models.expressions import Col
 
 from resultql.compiler import engine, ir
-from resultql.compiler.types import Type
+from resultql.compiler.types import Type, type_of
 from resultql.storage.record import Row
 
 from .errors import database_errors, refusal
@@ -31,6 +31,12 @@ class ResultQuery(sql.Query):
         self, using: Any = None, connection: Any = None, elide_empty: Any = True
     ) -> Any:
         return Compiler(self)
+
+    def join(self, join: Any, *args: Any, **options: Any) -> Any:
+        if join.join_type:
+            other = join.join_field.related_model.__name__
+            raise refusal(f"a join to {other}", "Filter with pk__in and a subquery on that model.")
+        return super().join(join, *args, **options)
 
     def get_aggregation(self, using: Any, aggregate_exprs: Mapping[str, Any]) -> dict[str, Any]:
         if not aggregate_exprs:
@@ -80,10 +86,21 @@ class ResultQuery(sql.Query):
         keys.set_values(["pk"])
         return ir.In(scope.key, frozenset(first_column(keys)))
 
+    def first_column(self) -> list[Any]:
+        with database_errors:
+            select = Select(self)
+            relation = select.relation()
+            name = next(iter(relation.output))
+            return [row[name] for row in engine.stream(select.scope.store, relation)]
+
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """Inside a SQL query, this query runs first, and stands there as its answer."""
         values, field = first_column(self), self.output_field
-        params = tuple(field.get_db_prep_value(value, connection) for value in values)
+        if not (settings.USE_TZ or connection.features.supports_timezones):
+            values = [
+                to_naive(each) if type_of(each) is Type.TIMESTAMP else each for each in values
+            ]
+        params = tuple(field.get_db_prep_value(each, connection, prepared=True) for each in values)
         if len(params) > 1:
             return f"({', '.join(['%s'] * len(params))})", params
         if params and params[0] is not None:

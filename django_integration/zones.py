@@ -17,8 +17,12 @@ def active_zone(chosen: tzinfo | None = None) -> tzinfo:
 
 
 def to_instant(moment: datetime) -> datetime:
+    """An open bound such as `datetime.max` may be past what UTC can say, and stays open."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=timezone.get_default_timezone())
-    return aware.astimezone(UTC)
+    try:
+        return aware.astimezone(UTC)
+    except OverflowError:
+        return (datetime.min if moment.year == 1 else datetime.max).replace(tzinfo=UTC)
 
 
 def to_naive(instant: datetime) -> datetime:

@@ -58,9 +58,18 @@ def _trunc(scope: Scope, node: Any) -> ir.Expr:
         return convert(reading, Type[kind])
     if kind not in Unit.__members__:
         raise refusal(f"Trunc to {node.kind!r}", f"Use {_names(Unit)}.")
-    start = ir.Trunc(Unit[kind], reading)
+    start: ir.Expr = ir.Trunc(Unit[kind], reading)
+    if not settings.USE_TZ and _can_repeat(Unit[kind], reading):
+        # Without USE_TZ, PostgreSQL truncates the instant, so a repeated hour stays two hours.
+        past = ir.Call(functions.SUBTRACT, (reading, start))
+        start = ir.Call(functions.SUBTRACT, (scope.lower(node.lhs), past))
     as_time = node.output_field.get_internal_type() == "TimeField"
     return convert(start, Type.TIME) if as_time else start
+
+
+def _can_repeat(unit: Unit, reading: ir.Expr) -> bool:
+    changing = isinstance(reading, ir.Local) and reading.zone.utcoffset(None) is None
+    return changing and unit.value < Unit.DAY.value
 
 
 @lowers(*_family("Extract"))

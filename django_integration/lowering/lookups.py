@@ -6,6 +6,7 @@ from typing import Any
 from django.db import DataError
 from django.db.models import Value, lookups
 from django.db.models.expressions import ExpressionList, NegatedExpression
+from django.db.models.fields.tuple_lookups import TupleIn
 from django.db.models.sql.where import AND, OR, NothingNode, WhereNode
 
 from resultql.compiler import ir
@@ -115,6 +116,13 @@ def _membership(scope: Scope, node: Any) -> ir.Expr:
     if node.bilateral_transforms or type(node.rhs) is ExpressionList:
         return ir.Or(tuple(compare(ir.Op.EQ, operand, _operand(scope, node, x)) for x in items))
     return among(operand, map(plain, items))
+
+
+@lowers(TupleIn)
+def _related(scope: Scope, node: Any) -> ir.Expr:
+    """How `prefetch_related` follows a foreign key, which here is always to one column."""
+    (column,) = node.lhs.get_cols()
+    return _membership(scope, lookups.In(column, [value for (value,) in node.rhs]))
 
 
 @lowers(lookups.IsNull)

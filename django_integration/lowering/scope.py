@@ -11,7 +11,7 @@ from resultql.compiler import ir
 from resultql.storage.schema import Schema
 
 from ..conf import get_store
-from ..errors import refusal
+from ..errors import correlated, refusal
 from ..fields import KeyAlias
 
 Rule = Callable[["Scope", Any], ir.Expr]
@@ -74,7 +74,7 @@ class Scope:
             return self.lower(node.source)
         field = node.target
         if field.model is not self.model:
-            raise refusal(f"a join to {field.model.__name__}", "Filter with __in and a subquery.")
+            raise correlated()
         return self.key if isinstance(field, KeyAlias) else self.scan.column(field.name)
 
     def counts_rows(self, argument: ir.Expr) -> bool:

@@ -182,9 +182,8 @@ class Select:
 @lru_cache(maxsize=64)
 def _cols(model: Any) -> dict[str, Col]:
     options = model._meta
-    return {field.name: field.cached_col for field in options.fields} | {
-        "pk": options.pk.cached_col
-    }
+    cols = {field.name: field.get_col(options.db_table) for field in options.fields}
+    return {**cols, "pk": cols[options.pk.name]}
 
 
 def _loaded(query: Any) -> frozenset[str] | None:

@@ -1,37 +1,31 @@
 """Subqueries, on our models or on SQL ones. Each runs first, and its answer becomes a constant."""
 
-from itertools import islice
+from datetime import datetime
 from typing import Any
 
+from django.conf import settings
 from django.db import DataError, router
 from django.db.models import Exists, Subquery
 from django.db.models.expressions import ResolvedOuterRef
+from django.db.models.functions.datetime import TruncBase
 from django.db.models.sql import Query
 
 from resultql.compiler import ir
 from resultql.compiler.limits import MAX_IN_VALUES
 
-from ..errors import refusal
+from ..errors import correlated, refusal
 from .coercion import plain
 from .scope import Scope, lowers
 
 
-def correlated() -> Exception:
-    return refusal(
-        "correlated subqueries (OuterRef)", "Filter with __in and a subquery that stands alone."
-    )
-
-
 def first_column(query: Any) -> list[Any]:
-    """Runs a subquery."""
+    """Runs a subquery. The values are as the IR holds them."""
     if any(part.get_external_cols() for part in (query, *query.combined_queries)):
         raise correlated()
-    alias = getattr(query, "_db", None) or router.db_for_read(query.model)
     query = query.clone()
     query.subquery = False
     query.set_limits(high=MAX_IN_VALUES + 1)
-    rows = query.get_compiler(using=alias).results_iter()
-    values = [row[0] for row in islice(rows, MAX_IN_VALUES + 1)]
+    values = query.first_column() if hasattr(query, "first_column") else _from_sql(query)
     if len(values) > MAX_IN_VALUES:
         raise refusal(
             f"a subquery of more than {MAX_IN_VALUES:,} rows", "Narrow it, or make it distinct()."
@@ -39,12 +33,23 @@ def first_column(query: Any) -> list[Any]:
     return values
 
 
+def _from_sql(query: Any) -> list[Any]:
+    compiler = query.get_compiler(getattr(query, "_db", None) or router.db_for_read(query.model))
+    values = [row[0] for row in compiler.results_iter()]
+    if settings.USE_TZ and values and isinstance(compiler.select[0][0], TruncBase):
+        # In SQL these were clock readings. Django gave them a zone on their way out.
+        return [
+            each.replace(tzinfo=None) if isinstance(each, datetime) else each for each in values
+        ]
+    return list(map(plain, values))
+
+
 def column_of(scope: Scope, node: Any) -> list[Any]:
     query = node.query if type(node) in (Subquery, Exists) else node
     if not isinstance(query, Query):
         raise refusal(f"{type(node).__name__} as a subquery", "Use a queryset or a list.")
     if id(query) not in scope.subqueries:
-        scope.subqueries[id(query)] = query, [plain(value) for value in first_column(query)]
+        scope.subqueries[id(query)] = query, first_column(query)
     return scope.subqueries[id(query)][1]
 
 

@@ -1,0 +1,1 @@
+"""Copying results in from another backend: two sources, and the loader that they both feed."""
