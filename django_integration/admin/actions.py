@@ -13,7 +13,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
 from kombu.exceptions import OperationalError as BrokerError
 
 from resultql.celery_integration.export import csv_lines, json_lines
@@ -78,7 +78,9 @@ def revoke_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: 
     if not (tasks := _confirmed_tasks(selection)):
         return selection.ask(
             _("Revoke"),
-            _("Tell the workers not to run the tasks of %(count)s unfinished %(items)s?"),
+            ngettext_lazy(
+                "Revoke %(count)s unfinished task?", "Revoke %(count)s unfinished tasks?", "number"
+            ),
             nothing=_("The selected tasks have all finished."),
             most=MAX_SENT,
             destructive=True,
@@ -102,7 +104,11 @@ def revoke_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: 
 def rerun_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
     selection = Selection(model_admin, request, rows)
     if not (tasks := _confirmed_tasks(selection)):
-        question = _("Send the tasks of %(count)s %(items)s again, under new ids?")
+        question = ngettext_lazy(
+            "Run %(count)s task again, under a new id?",
+            "Run %(count)s tasks again, under new ids?",
+            "number",
+        )
         return selection.ask(_("Run again"), question, most=MAX_SENT)
     sent = []
     refused: dict[str, list[str]] = {}

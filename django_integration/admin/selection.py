@@ -45,8 +45,8 @@ class Selection:
     def first(self, count: int) -> list[Any]:
         return [spelt_row(row) for row in without_payloads(self.rows)[:count]]
 
-    def ask(self, title: str, question: str, **context: Any) -> TemplateResponse:
-        """`question` may hold `%(count)s` and `%(items)s`. `most` in the context is a limit."""
+    def ask(self, title: str, question: Any, **context: Any) -> TemplateResponse:
+        """`question` may hold `%(count)s` and `%(items)s`, and be plural by "number"."""
         admin, request = self.admin, self.request
         found = self.rows.aggregate(count=Count("pk"), latest=Max(self.pinned_by))
         count, sample = found["count"], self.first(SAMPLE)
@@ -60,7 +60,7 @@ class Selection:
         if count and request.POST.get("select_across", "0").lower() not in ("", "0", "false"):
             repeated += [("select_across", "1"), ("until", found["latest"].isoformat())]
         request.current_app = admin.admin_site.name
-        words = {"count": f"{count:,}", "items": model_ngettext(admin.opts, count)}
+        words = {"number": count, "count": f"{count:,}", "items": model_ngettext(admin.opts, count)}
         context = {
             **admin.admin_site.each_context(request),
             "title": title,
