@@ -4,15 +4,14 @@
 list and an object are the arguments themselves, and only those can be run again.
 """
 
-from traceback import walk_stack
 from typing import Any
 from zlib import crc32
 
-from celery.app.task import Task
 from celery.utils.saferepr import saferepr
 
 from resultql.storage.record import to_bytes
 
+from .frames import eager_options
 from .payloads import from_json, to_json
 
 # A header by which a publisher tells the worker that a message's reprs hide nothing. The worker
@@ -53,19 +52,11 @@ def fingerprint(request: Any) -> str:
     return f"{crc32(to_bytes(' '.join(map(str, given)))):x}"
 
 
-def eager_masks() -> dict[str, Any]:
-    """`Task.apply` leaves the caller's masks out of the request, so they come from its frame."""
-    for frame, _ in walk_stack(None):
-        if frame.f_code is Task.apply.__code__:
-            options = frame.f_locals["options"]
-            return {key: options[key] for key in ("argsrepr", "kwargsrepr") if key in options}
-    return {}
-
-
 def _given_repr(request: Any, name: str) -> Any:
-    """Protocol 1 has no place for a mask but the message's properties."""
-    properties = getattr(request, "properties", None) or {}
-    given = properties.get(f"{name}repr")
+    """Only protocol 2 has a place for masks. Otherwise they are among the caller's options."""
+    eager = getattr(request, "is_eager", False)
+    options = eager_options() if eager else getattr(request, "properties", None) or {}
+    given = options.get(f"{name}repr")
     return getattr(request, f"{name}repr", None) if given is None else given
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-import hiredis
 from redis.exceptions import RedisClusterException, RedisError
 
 from resultql.storage.server import Connection
@@ -46,8 +45,8 @@ class Listener:
             return
         with self._guarded():
             for some in batched(channels, STEP):
-                commands = [hiredis.pack_command((verb, *some)), hiredis.pack_command(("PING",))]
-                self._connection.send_packed_command([b"".join(commands)], check_health=False)
+                packed = self._connection.pack_commands([(verb, *some), ("PING",)])
+                self._connection.send_packed_command(packed, check_health=False)
                 while self._read():
                     pass
 

@@ -4,7 +4,6 @@ A request may be a worker's `Context`, the headers of a message being published,
 stand-ins that Celery makes for a task that never ran, so any attribute may be missing.
 """
 
-import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict
@@ -15,6 +14,7 @@ from resultql.storage.changes import IfAbsent
 from resultql.storage.config import Config
 
 from .arguments import stored_arguments
+from .frames import trace_began
 
 ATTEMPT = "_resultql_attempt"
 
@@ -30,19 +30,23 @@ _ATTRIBUTES = (
 class Attempt(TypedDict, total=False):
     """One run of a task, noted on its request. Plain data, as people log requests as JSON."""
 
-    began: int  # by the monotonic clock, in nanoseconds
+    began: float  # by the monotonic clock
     recorded: bool  # a write has given the row this run's start time
     resent: bool  # it published its own id again, to retry or to be replaced
     eta: str | None  # of that message
 
 
-def begin_attempt(request: Any) -> None:
-    setattr(request, ATTEMPT, Attempt(began=time.monotonic_ns()))
+def begin_attempt(request: Any, began: float) -> None:
+    setattr(request, ATTEMPT, Attempt(began=began))
 
 
 def attempt_of(request: Any) -> Attempt | None:
-    attempt = getattr(request, ATTEMPT, None)
-    return attempt if type(attempt) is dict else None  # type: ignore[return-value]
+    """None unless the task is running in this process."""
+    noted = getattr(request, "__dict__", {})
+    # A quiet worker loads its backend during its first task, too late to hear that one begin.
+    if ATTEMPT not in noted and noted.get("called_directly") is False and (began := trace_began()):
+        begin_attempt(request, began)
+    return noted.get(ATTEMPT)
 
 
 def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str, Any]:

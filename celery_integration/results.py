@@ -39,7 +39,7 @@ def dates(state: str, attempt: Attempt | None) -> dict[str, Any]:
     """All by Redis's clock, so that created <= started <= done whatever the hosts' clocks say."""
     if attempt is None:
         return {**WRITTEN, "date_started": NOW} if state == states.STARTED else {**WRITTEN}
-    start = Now((time.monotonic_ns() - attempt["began"]) // 1000)
+    start = Now(int((time.monotonic() - attempt["began"]) * 1e6))
     if "recorded" in attempt:
         return {"date_created": IfAbsent(start), "date_started": IfAbsent(start), "date_done": NOW}
     return {"date_created": Earliest(start.ago), "date_started": start, "date_done": NOW}

@@ -22,7 +22,7 @@ from resultql.storage.scripts import command
 from resultql.storage.store import Store
 
 from . import listeners
-from .arguments import UNMASKED, eager_masks, fingerprint, is_masked
+from .arguments import UNMASKED, fingerprint, is_masked
 from .payloads import to_json
 from .requests import attempt_of, begin_attempt, describe, stamps_of
 from .results import QUEUED
@@ -86,7 +86,7 @@ def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     running = getattr(get_current_task(), "request", None)
     if (attempt := attempt_of(running)) and running.id == request.id:  # type: ignore[union-attr]
         attempt["resent"], attempt["eta"] = True, getattr(request, "eta", None)
-        if backend.extended and getattr(request, "retries", 0):
+        if backend.extended and getattr(request, "retries", None):
             # The next attempt has no masks, and may report before this one does.
             _record(backend, running)
         return
@@ -128,10 +128,7 @@ def _record(backend: "ResultQLBackend", request: Any) -> None:
 
 
 def _before_run(task: Any, **_: Any) -> None:
-    request = task.request
-    begin_attempt(request)
-    if request.is_eager and getattr(task.backend, "extended", False):
-        request.update(eager_masks())
+    begin_attempt(task.request, time.monotonic())
 
 
 def _after_run(task: Any, state: str | None = None, **_: Any) -> None:

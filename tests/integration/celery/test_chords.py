@@ -154,7 +154,7 @@ def test_a_failure_reaches_the_errback_once(worker, tmp_path):
     notes, fail = tmp_path / "notes", worker.task("fail")
     body = worker.task("echo").s().on_error(worker.task("note_error").s(str(notes)))
     result = chord([fail.s("first"), fail.s("second")], body).delay()
-    with pytest.raises(ValueError, match="first|second"):
+    with pytest.raises(ValueError, match=r"first|second"):
         result.get(timeout=30)
     assert isinstance(result.get(timeout=30, propagate=False), ChordError)
     [line] = eventually(lambda: notes.read_text().splitlines())

@@ -8,7 +8,7 @@ from celery import group
 from celery.exceptions import NotRegistered, TimeLimitExceeded
 
 from resultql.celery_integration.payloads import ResultTooLarge
-from tests.workers import eventually
+from tests.workers import Worker, eventually
 
 
 def row(worker, result):
@@ -183,3 +183,13 @@ def test_any_text_in_an_error_is_stored(worker, message):
 
 def test_a_worker_loads_no_query_engine(worker):
     assert worker.task("loaded").delay("numpy", "lark", "django.db").get(timeout=30) == []
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
+def test_a_new_worker_times_its_first_task_and_runs_chords(lasting_server, pool):
+    options = {"URL": lasting_server.url, "KEY_PREFIX": pool}
+    with Worker(lasting_server.url, options, pool=pool, task_default_queue=pool) as worker:
+        worker.app.set_current()
+        first = worker.task("start_chord").delay(20)
+        assert worker.app.AsyncResult(first.get(timeout=30)).get(timeout=30) == list(range(20))
+        assert row(worker, first)["date_started"]
