@@ -45,7 +45,8 @@ class StoredModel(models.Model):
         writer = Writer(type(self))
         must_update = force_update or update_fields
         # An instance that was never given a date of creation cannot be a whole stored row.
-        must_insert = force_insert or (not must_update and vars(self).get("date_created") is None)
+        is_new = vars(self).get("date_created", "deferred") is None
+        must_insert = force_insert or (is_new and not must_update)
         fields = [each for each in writer.fields if not update_fields or each.name in update_fields]
         while must_insert or not writer.overwrite(self, fields, raw):
             if must_update:

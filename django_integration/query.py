@@ -3,19 +3,16 @@
 With `lowering/select.py`, this is where Django's private API is used.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.conf import settings
 from django.db.models import sql
-from django.db.models.expressions import Col
 
 from resultql.compiler import engine, ir
 from resultql.compiler.types import Type, type_of
-from resultql.storage.record import Row
 
+from .conversions import as_tuples
 from .errors import database_errors, refusal
 from .lowering import Scope, Select, summarize
 from .lowering.scope import lowers
@@ -53,7 +50,7 @@ class ResultQuery(sql.Query):
                 names.annotations[alias] = aggregates[alias]
         with database_errors:
             scope, relation = summarize(self, aggregates)
-            (values,) = _tuples(
+            (values,) = as_tuples(
                 engine.execute(scope.store, relation), relation, aggregates.values()
             )
         return dict(zip(aggregates, values, strict=True))
@@ -95,12 +92,14 @@ class ResultQuery(sql.Query):
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """Inside a SQL query, this query runs first, and stands there as its answer."""
-        values, field = first_column(self), self.output_field
+        values, field = list(dict.fromkeys(first_column(self))), self.output_field
         if not (settings.USE_TZ or connection.features.supports_timezones):
             values = [
                 to_naive(each) if type_of(each) is Type.TIMESTAMP else each for each in values
             ]
         params = tuple(field.get_db_prep_value(each, connection, prepared=True) for each in values)
+        if len(params) > 1 and connection.vendor in ("postgresql", "sqlite"):
+            return f"(VALUES {', '.join(['(%s)'] * len(params))})", params
         if len(params) > 1:
             return f"({', '.join(['%s'] * len(params))})", params
         if params and params[0] is not None:
@@ -134,9 +133,9 @@ class Compiler:
             self.klass_info = {"model": self.query.model, "select_fields": fields}
             if chunked_fetch:
                 return _guarded(
-                    _tuples(engine.stream(select.scope.store, relation), relation, nodes)
+                    as_tuples(engine.stream(select.scope.store, relation), relation, nodes)
                 )
-            return _tuples(engine.execute(select.scope.store, relation), relation, nodes)
+            return as_tuples(engine.execute(select.scope.store, relation), relation, nodes)
 
     def results_iter(self, results: Any = None, **options: Any) -> Iterator[Sequence[Any]]:
         # A generator, so that `aiterator()` sends nothing from the event loop's thread.
@@ -155,40 +154,3 @@ class Compiler:
 def _guarded(rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
     with database_errors:
         yield from rows
-
-
-def _tuples(
-    rows: Iterable[Row], relation: ir.Relation, nodes: Iterable[Any]
-) -> Iterable[tuple[Any, ...]]:
-    """The values as Django would give them."""
-    names = list(relation.output)
-    pick = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
-    naive = not settings.USE_TZ
-    steps = [
-        (at, step)
-        for at, (node, column) in enumerate(zip(nodes, relation.output.values(), strict=False))
-        if naive or type(node) is not Col
-        for step in _conversions(node, naive and column.type is Type.TIMESTAMP)
-    ]
-
-    def converted(row: Row) -> tuple[Any, ...]:
-        values = list(pick(row))
-        for at, step in steps:
-            if values[at] is not None:
-                values[at] = step(values[at])
-        return tuple(values)
-
-    return map(converted if steps else pick, rows)
-
-
-def _conversions(node: Any, naive: bool) -> Iterator[Callable[[Any], Any]]:
-    if naive:
-        yield to_naive
-    # Not `get_db_converters`, which would also undo how a SQL database spells some types.
-    for owner, name in ((node, "convert_value"), (node.output_field, "from_db_value")):
-        if convert := getattr(owner, name, None):
-            yield partial(_apply, convert, node)
-
-
-def _apply(convert: Callable[..., Any], node: Any, value: Any) -> Any:
-    return convert(value, node, None)

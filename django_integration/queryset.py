@@ -140,16 +140,12 @@ class ResultQuerySet(models.QuerySet[M]):
         self._result_cache = None
         return count, {self.model._meta.label: count} if count else {}
 
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
     def _raw_delete(self, using: str | None) -> int:
         writer = Writer(self.model)
         with database_errors:
             return writer.delete(self.query.predicate(writer.scope))
-
-    # Templates must not call these, and a manager has no delete().
-    for _method in (get_or_create, update_or_create, update, bulk_create, bulk_update, delete):
-        _method.alters_data = True  # type: ignore[union-attr]
-    del _method
-    delete.queryset_only = True  # type: ignore[attr-defined]
 
     def _require_rows(self, method: str, if_sliced: str) -> None:
         self._not_support_combined_queries(method)  # type: ignore[attr-defined]

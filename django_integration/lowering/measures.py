@@ -16,6 +16,7 @@ FOLDS = {
     "AVG": ir.Fold.AVG,
     "MIN": ir.Fold.MIN,
     "MAX": ir.Fold.MAX,
+    "ANY_VALUE": ir.Fold.MIN,
     "PERCENTILE_DISC": ir.Fold.PERCENTILE,
     "VAR_POP": ir.Fold.VAR_POP,
     "VAR_SAMP": ir.Fold.VAR_SAMP,
@@ -36,6 +37,10 @@ def _aggregate(scope: Scope, node: Any) -> ir.Expr:
     where = ir.TRUE if condition is None else scope.lower(condition)
     fraction = node.extra.get("fraction", 0.5)
     return scope.measure(ir.Measure(fold, argument, distinct, where, fraction))
+
+
+if hasattr(models, "AnyValue"):  # from Django 6.0
+    lowers(models.AnyValue)(_aggregate)
 
 
 @lowers(models.StdDev)

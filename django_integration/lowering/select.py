@@ -98,8 +98,9 @@ class Select:
         elif distinct and scope.key in (*columns.values(), *[key.expr for key in keys]):
             distinct = False  # the key makes the rows differ already
 
-        if distinct:
-            return _distinct(rows, columns, keys)
+        # A random column is drawn once, so that it is shown with the value it was sorted by.
+        if distinct or (not on and any(_is_random(key.expr, columns) for key in keys)):
+            return _sorted_last(rows, columns, keys, distinct)
         rows = _sorted(rows, keys)
         return ir.Project(ir.Distinct(rows, tuple(on)) if on else rows, tuple(columns.items()))
 
@@ -221,13 +222,19 @@ def _sorted(rows: ir.Relation, keys: Iterable[ir.SortKey]) -> ir.Relation:
     return ir.Sort(rows, keys) if (keys := tuple(keys)) else rows
 
 
-def _distinct(
-    rows: ir.Relation, columns: dict[str, ir.Expr], keys: list[ir.SortKey]
+def _is_random(key: ir.Expr, columns: Mapping[str, ir.Expr]) -> bool:
+    calls = (node for node in key.walk() if isinstance(node, ir.Call))
+    return any(call.function.volatile for call in calls) and key in columns.values()
+
+
+def _sorted_last(
+    rows: ir.Relation, columns: dict[str, ir.Expr], keys: list[ir.SortKey], distinct: bool
 ) -> ir.Relation:
     """As Django has it, what the rows are ordered by takes part in telling them apart."""
     wider = dict(columns)
     keys = [key.map(lambda expr: _find(wider, expr) or _add(wider, expr)) for key in keys]
-    rows = _sorted(ir.Distinct(ir.Project(rows, tuple(wider.items()))), keys)
+    rows = ir.Project(rows, tuple(wider.items()))
+    rows = _sorted(ir.Distinct(rows) if distinct else rows, keys)
     if len(wider) == len(columns):
         return rows
     return ir.Project(rows, tuple((name, rows.output[name]) for name in columns))

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from django.apps.registry import Apps
 from django.db import connections, models
+from django.db.models import F
 from django.test import override_settings
 from django.utils import timezone
 
@@ -100,15 +101,8 @@ def fill(store, twins, rows):
     store.tasks.remove(twins.values_list("pk", flat=True))
     twins.all().delete()
     load(store, rows)
-    twins.bulk_create(
-        Twin(**{name: row[name] for name in FIELDS}, duration=_duration(row)) for row in rows
-    )
-
-
-def _duration(row):
-    if row["status"] in READY_STATES and row["date_started"]:
-        return row["date_done"] - row["date_started"]
-    return None
+    twins.bulk_create(Twin(**{name: row[name] for name in FIELDS}) for row in rows)
+    twins.filter(status__in=READY_STATES).update(duration=F("date_done") - F("date_started"))
 
 
 def comparable(answer):

@@ -79,6 +79,8 @@ def test_random_order_has_each_row_once(tasks):
     orders = {ids(tasks.order_by("?")) for _ in range(12)}
     assert len(orders) > 1
     assert {" ".join(sorted(order.split())) for order in orders} == {"1f 2a 3e 4b 5d 6c"}
+    drawn = list(tasks.annotate(x=fn.Random()).order_by("x").values_list("x"))
+    assert drawn == sorted(drawn)
 
 
 def test_search_composes_like_a_filter(tasks):
@@ -99,7 +101,9 @@ def test_search_composes_like_a_filter(tasks):
 
 
 def test_pickling_and_copying(tasks):
-    failures = tasks.filter(status="FAILURE").annotate(twice=F("duration") + F("duration")).order_by("id")
+    failures = (
+        tasks.filter(status="FAILURE").annotate(twice=F("duration") + F("duration")).order_by("id")
+    )
     for twin in (pickle.loads(pickle.dumps(failures)), copy.deepcopy(failures)):
         assert ids(twin) == ids(twin.filter(twice__isnull=False)) == "4b 1f"
         assert twin[0].twice == twin[0].duration * 2
@@ -244,7 +248,7 @@ def test_refusals_name_the_construct(tasks, sql, construct, question):
         lambda t: t.annotate(x=1 / F("retries")).iterator(),
         lambda t: t.annotate(x=fn.Cast("worker", models.IntegerField())),
         lambda t: t.annotate(x=fn.Repeat("worker", 10**10)),
-        lambda t: t.filter(worker=Subquery(t.values("worker"))),
+        lambda t: t.annotate(x=Subquery(t.values("worker"))),
     ],
 )
 def test_values_without_a_result_are_data_errors(tasks, question):

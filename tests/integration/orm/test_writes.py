@@ -7,6 +7,7 @@ from django.core.exceptions import FieldError
 from django.db import DatabaseError, DataError, IntegrityError, NotSupportedError, transaction
 from django.db.models import Count, F, Max, Value, signals
 from django.db.models.functions import Now, NullIf, Upper
+from django.template import Context, Template
 from django.utils import timezone
 from django_celery_results import models as upstream
 
@@ -48,6 +49,7 @@ def test_update_fields_leaves_the_other_fields_to_other_writers(tasks):
     stale.worker, partial.queue = "mine", "fast"
     stale.save(update_fields=["worker"])
     partial.save()
+    tasks.only("pk").get(pk="2a").save()
     assert tasks.values_list("status", "worker", "queue").get(pk="2a") == (
         "REVOKED",
         "mine",
@@ -234,6 +236,11 @@ def test_the_models_read_as_upstreams_do():
             for name in ("__class__", "null", "max_length", "editable", "verbose_name"):
                 assert getattr(own, name) == getattr(field, name)
             assert own.get_default() == field.get_default()
+
+
+def test_templates_cannot_write(tasks):
+    Template("{{ all.delete }}{{ all.first.delete }}").render(Context({"all": tasks.all()}))
+    assert tasks.count() == 6
 
 
 def test_manager_methods(tasks):
