@@ -83,6 +83,8 @@ class Report:
 
     def _step(self, plan: Plan, chosen: bool = True) -> Tree:
         step: Tree = {"step": plan.title(), "in": plan.place, "notes": plan.notes()}
+        if plan.partitions > 1:
+            step["notes"].append(f"in each of {plan.partitions} partitions, and merged")
         step |= {"rows": round(plan.rows), "cost": round(plan.cost)}
         if chosen and self.actuals is not None and (actual := self.actuals.get(plan)):
             milliseconds = round(actual.seconds * 1000, 2)

@@ -107,6 +107,7 @@ class Case(Expr):
 
     branches: tuple[tuple[Expr, Expr], ...]
     default: Expr
+    label: str = field(default="", compare=False)  # the computed field that it spells out, if any
 
     def _check(self) -> Type:
         for condition, _ in self.branches:
@@ -324,7 +325,8 @@ class Scan(Relation):
         for span in self.schema.spans:
             if span.name == name:
                 length = Call(SUBTRACT, (self.column(span.end), self.column(span.start)))
-                return Case(((In(self.column(span.when), span.among), length),), Literal(None))
+                applies = In(self.column(span.when), span.among)
+                return Case(((applies, length),), Literal(None), label=name)
         if name not in self.output:
             raise IllTyped(f"The table {self.schema.name} has no field {name!r}.")
         return self.output[name]

@@ -54,11 +54,11 @@ class Source:
         order: tuple[ir.SortKey, ...] = ()
         offset, limit = 0, None
         if isinstance(query, ir.Limit):
-            query, offset, limit = query.input, query.offset, query.count
+            offset, limit, query = query.offset, query.count, query.input
         if isinstance(query, ir.Sort):
-            query, order = query.input, query.keys
+            order, query = query.keys, query.input
         if isinstance(query, ir.Filter):
-            query, predicate = query.input, query.predicate
+            predicate, query = query.predicate, query.input
         if not isinstance(query, ir.Scan):
             return None
         # Nothing is left to break a tie after the primary key, and a constant breaks none.
@@ -110,6 +110,7 @@ class Planner:
         )
         for backend in self._backends():
             for access in backend.select(selection):
+                access.plan.partitions = len(statistics.census)
                 yield complete(access, matching=selection.matching)
 
     def _summaries(self, source: Source, query: ir.Aggregate) -> Iterator[Plan]:
@@ -135,8 +136,12 @@ class Planner:
         selection = Selection(statistics, condition)
         summary = Summary(statistics, condition, query, tuple(wheres), self.cautious)
         for backend in self._backends():
-            yield from backend.summarize(summary)
-            yield from (over(access, selection.matching) for access in backend.select(selection))
+            for plan in backend.summarize(summary):
+                plan.partitions = len(statistics.census)
+                yield plan
+            for access in backend.select(selection):
+                access.plan.partitions = len(statistics.census)
+                yield over(access, selection.matching)
 
     def _backends(self) -> tuple[Backend, ...]:
         return backends(self.store.config.driver, self.store.config.search)

@@ -35,6 +35,7 @@ class Plan:
     cost: float  # estimated, with that of its inputs
     inputs: tuple["Plan", ...] = ()
     rejected: list["Plan"] = field(default_factory=list)  # the dearer ways to the same rows
+    partitions: int = 1  # that it asks at once, and whose answers it merges
 
     def run(self, run: Runner) -> Iterable[Any]:
         raise NotImplementedError

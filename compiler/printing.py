@@ -44,6 +44,8 @@ def expression(expr: ir.Expr) -> str:
             return f"({expression(left)} {function.name} {expression(right)})"
         case ir.Call(function, arguments):
             return f"{function.name}({', '.join(map(expression, arguments))})"
+        case ir.Case(label=label) if label:
+            return label
         case ir.Case(branches, default):
             whens = (f"WHEN {expression(c)} THEN {expression(v)}" for c, v in branches)
             return f"CASE {' '.join(whens)} ELSE {expression(default)} END"
@@ -94,9 +96,8 @@ def measure(of: ir.Measure) -> str:
 
 def summary(of: ir.Aggregate) -> str:
     keys = listing([expression(key) for _, key in of.keys])
-    return (
-        f"{listing([measure(each) for _, each in of.measures], 3)} {keys and 'by'} {keys}".strip()
-    )
+    measures = listing([measure(each) for _, each in of.measures], 3)
+    return f"{measures} by {keys}" if measures and keys else measures or f"each {keys}"
 
 
 def operator(relation: ir.Relation) -> str:

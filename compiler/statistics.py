@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from resultql.storage.census import Window, take_census
+from resultql.storage.census import take_census
 from resultql.storage.keys import Partition
 from resultql.storage.layout import Index
-from resultql.storage.ledger import LedgerKeys
+from resultql.storage.ledger import LedgerKeys, Window
 from resultql.storage.schema import Field, Kind, Role, Schema
 from resultql.storage.table import Table
 
@@ -86,7 +86,7 @@ class Statistics:
 
     def complete(self, kind: type[AnIndex]) -> list[tuple[Partition, AnIndex]]:
         """A complete index of this kind in each partition, or nothing if any lacks one."""
-        found = []
+        found: list[tuple[Partition, AnIndex]] = []
         for each in self.census:
             indexes = each.layout.indexes if each.layout else ()
             usable = [index for index in indexes if isinstance(index, kind) and index.complete]
@@ -103,16 +103,11 @@ class Statistics:
 
     def dictionary(self, field: Field) -> dict[str | None, int] | None:
         """Rows by value, null included, if the tag's whole dictionary was read."""
-        if field.alias not in self._whole:
-            return None
-        counts = self._counts[field.alias]
-        if None not in counts and field.nullable and (nulls := self.rows - counts.total()) > 0:
-            counts[None] = nulls
-        return counts
+        return self._counts[field.alias] if field.alias in self._whole else None
 
     def chosen(self, leaf: Values) -> dict[str | None, int]:
         """Rows by value, for each stored value that the leaf admits."""
-        counts = self.dictionary(leaf.field) or self._counts[leaf.field.alias]
+        counts = self._counts[leaf.field.alias]
         if leaf.negated:
             return {value: rows for value, rows in counts.items() if value not in leaf.values}
         return {value: counts[value] for value in leaf.values if value in counts}

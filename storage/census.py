@@ -10,6 +10,7 @@ from . import layout
 from .errors import Refused, Stale
 from .keys import Partition
 from .layout import Layout, Ledger
+from .ledger import NULL, Window
 from .record import to_bytes, to_text
 from .scripts import Argument, Script
 from .table import Table
@@ -19,7 +20,6 @@ CENSUS, SWEEP = Script("census"), Script("sweep")
 # A reader removes at most this many pages of expired rows, and leaves the rest to later ones.
 SWEEP_STEPS = 16
 
-Window = tuple[int, int]  # scores, both inclusive
 Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values or all
 
 _decode_layout = lru_cache(maxsize=64)(layout.decode)
@@ -37,7 +37,7 @@ class Census:
     rows: int = 0
     extent: Window | None = None
     windows: Sequence[int] = ()
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by tag alias and value
+    counts: dict[str, dict[str | None, int]] = field(default_factory=dict)  # by alias and value
     codes: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
@@ -58,8 +58,8 @@ def _ask(table: Table, windows: Sequence[Window], tags: Wanted) -> list[Census]:
     found = [Census(partition) for partition in table.partitions]
     question: list[Argument] = [len(windows), *(bound for window in windows for bound in window)]
     for alias, values in tags.items():
-        asked = ("from", 0) if values is None else (len(values), *map(to_bytes, values))
-        question += (alias, *asked)
+        question.append(alias)
+        question += ["from", 0] if values is None else [len(values), *map(to_bytes, values)]
     pending = [(each, list(tags), question) for each in found]
     while pending:
         calls = [CENSUS(each.partition.script_keys, *asked) for each, _, asked in pending]
@@ -91,8 +91,11 @@ def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, b
     cursors = {}
     for alias, (cursor, values, counts, codes) in zip(aliases, reply[-1], strict=True):
         counted, coded = census.counts.setdefault(alias, {}), census.codes.setdefault(alias, {})
-        for value, count, code in zip(map(to_text, values), counts, codes, strict=True):
-            if count and code:
+        for stored, count, code in zip(values, counts, codes, strict=True):
+            if stored == NULL:
+                counted[None] = int(count)
+            elif count and code:
+                value = to_text(stored)
                 counted[value], coded[value] = int(count), int(code)
         if cursor != b"0":
             cursors[alias] = cursor

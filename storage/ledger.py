@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .census import Window
 from .errors import Stale
 from .keys import Partition
 from .layout import Index, Ledger
@@ -16,6 +15,7 @@ WALK, COUNT = Script("walk"), Script("count")
 PAGE_ROWS, BLOCK_PAGES = 128, 128
 END, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
 
+Window = tuple[int, int]  # scores, both inclusive
 SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
 
 
@@ -56,8 +56,8 @@ class LedgerKeys(Located):
         after: tuple[int, bytes] | tuple[()],
     ) -> Command:
         """The reply alternates ids and scores, and ascends whatever the direction."""
-        arguments = (self.set_key(name), *window, int(descending), skip, count, *after)
-        return WALK(self.partition.script_keys, *arguments)
+        keys = self.partition.script_keys
+        return WALK(keys, self.set_key(name), *window, int(descending), skip, count, *after)
 
     def probe(self, name: SetName, ids: Iterable[bytes]) -> Command:
         return command("ZMSCORE", self.set_key(name), *ids)

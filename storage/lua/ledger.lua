@@ -19,8 +19,8 @@ local function remove_from_page(at, index, page, now, doomed)
     for i, alias in ipairs(index.tags) do
       if cells[2 + i] > 0 then
         old[alias] = call('HGET', at .. 'values', alias .. ':' .. decimal(cells[2 + i])) or nil
-        tags.release(at, alias, old[alias], now)
       end
+      tags.release(at, alias, old[alias], now)
     end
     tags.resort(at, index, id, old, NOTHING)
   end)
@@ -56,7 +56,7 @@ function ledger.put(index, id, old, row, deadline, now)
   for i, alias in ipairs(index.tags) do
     if not page or row[alias] ~= old[alias] then
       cells[2 + i] = tags.acquire(at, alias, row[alias])
-      tags.release(at, alias, old[alias], now)
+      if page then tags.release(at, alias, old[alias], now) end
     end
   end
   for i, alias in ipairs(index.numbers) do

@@ -1,6 +1,6 @@
 -- The dictionary of each tag, and the sorted sets.
 --
---   counts:<alias>        value -> rows that have it
+--   counts:<alias>        value -> rows that have it, with byte 254 for null
 --   codes, values         <alias>:<value> -> code, and <alias>:<code> -> value; null is code 0
 --   all                   every id, scored by the index's date
 --   s:<alias>:<value>     the ids that have that value, scored likewise
@@ -11,8 +11,8 @@ local tags = {}
 local CODE_GRACE = 60000
 
 function tags.acquire(at, alias, value)
+  call('HINCRBY', at .. 'counts:' .. alias, value or NULL, '1')
   if not value then return 0 end
-  call('HINCRBY', at .. 'counts:' .. alias, value, '1')
   local code = call('HGET', at .. 'codes', alias .. ':' .. value)
   if not code then
     code = call('SPOP', at .. 'free:' .. alias) or call('HINCRBY', at .. 'issued', alias, '1')
@@ -23,10 +23,9 @@ function tags.acquire(at, alias, value)
 end
 
 function tags.release(at, alias, value, now)
-  if value and call('HINCRBY', at .. 'counts:' .. alias, value, '-1') <= 0 then
-    call('HDEL', at .. 'counts:' .. alias, value)
-    call('ZADD', at .. 'due', decimal(now / 1000 + CODE_GRACE), alias .. ':' .. value)
-  end
+  if call('HINCRBY', at .. 'counts:' .. alias, value or NULL, '-1') > 0 then return end
+  call('HDEL', at .. 'counts:' .. alias, value or NULL)
+  if value then call('ZADD', at .. 'due', decimal(now / 1000 + CODE_GRACE), alias .. ':' .. value) end
 end
 
 -- Free the code of a value, unless a row has taken the value up again.

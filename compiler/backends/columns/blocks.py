@@ -65,6 +65,11 @@ class Cache:
         self._lock = Lock()
         self._indexes: OrderedDict[bytes, dict[int, Block]] = OrderedDict()
 
+    def forget_memos(self) -> None:
+        for blocks in self._indexes.values():
+            for block in blocks.values():
+                block.memos = {}
+
     def blocks(self, stem: bytes) -> dict[int, Block]:
         return self._indexes.get(stem, {})
 

@@ -109,9 +109,8 @@ class Reader:
                 ready.append((block, memos))
             else:
                 missing.append(number)
-        loaded = []
-        for some in batched(missing, 1 if self.memos else LOAD_BLOCKS):
-            loaded += self._load(keys, some, versions)
+        steps = batched(missing, 1 if self.memos else LOAD_BLOCKS)
+        loaded = [each for some in steps for each in self._load(keys, some, versions)]
         if loaded:
             cache.update(keys.stem, [block for block, _ in loaded], list(versions))
         return ready + loaded

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from resultql.storage.census import Window
-from resultql.storage.ledger import SetName
+from resultql.storage.ledger import SetName, Window
 from resultql.storage.schema import Role, Schema
 
 from ... import printing

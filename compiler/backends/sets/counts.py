@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from resultql.storage import ledger
-from resultql.storage.census import Window
-from resultql.storage.ledger import SetName
+from resultql.storage.ledger import SetName, Window
 from resultql.storage.record import Row, from_micros
 from resultql.storage.schema import Field, Role
 from resultql.storage.table import batched

@@ -12,8 +12,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from resultql.storage import ledger
-from resultql.storage.census import Window
-from resultql.storage.ledger import LedgerKeys, SetName
+from resultql.storage.ledger import LedgerKeys, SetName, Window
 from resultql.storage.record import to_text
 
 from ... import costs, ir, printing
@@ -97,7 +96,8 @@ class Walk(Plan):
             (reply,) = ledger.read(self.statistics.table, [(keys, step)])
 
     def _probed(self, batch: list[Entry]) -> Iterable[Entry]:
-        ledgers, ids = self.statistics.ledgers, {}
+        ledgers = self.statistics.ledgers
+        ids: dict[int, list[bytes]] = {}
         for _, id, at in batch:
             ids.setdefault(at, []).append(id)
         members: dict[SetName, set[bytes]] = {name: set() for name in self._probed_sets()}
