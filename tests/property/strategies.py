@@ -194,5 +194,29 @@ class Queries:
         distinct = st.builds(ir.Project, self.filters(), keys.filter(bool)).map(ir.Distinct)
         return st.builds(ir.Aggregate, self.filters(), keys, measures) | distinct
 
+    def admin_queries(self):
+        """The shapes that the admin sends most, which have plans of their own."""
+        column = self.scan.column
+        on_tag = self.columns(*TAGS).flatmap(lambda tag: self.comparisons(tag, words))
+        on_date = self.comparisons(column("date_done"), dates)
+        both = st.tuples(on_tag, on_date).map(ir.And)
+        rows = (st.just(ir.TRUE) | on_tag | both).map(lambda x: ir.Filter(self.scan, x))
+        newest = tuple(ir.SortKey(column(name), True) for name in ("date_done", "task_id"))
+        by_tag = st.builds(ir.SortKey, self.columns(*TAGS), st.booleans(), st.booleans())
+        ordered = st.builds(ir.Sort, rows, by_tag.map(lambda key: (key, *newest)))
+        ends = tuple(
+            (x.name, ir.Measure(x, column("date_done"))) for x in (ir.Fold.MIN, ir.Fold.MAX)
+        )
+        facets = st.lists(on_tag | on_date, min_size=1, max_size=3).map(
+            lambda tests: tuple(
+                (str(n), ir.Measure(ir.Fold.COUNT, where=x)) for n, x in enumerate(tests)
+            )
+        )
+        pages = st.builds(ir.Limit, ordered, st.integers(1, 6), st.integers(0, 9))
+        return st.one_of(
+            pages.map(lambda page: ir.Project(page, (("task_id", column("task_id")),))),
+            st.builds(ir.Aggregate, rows, st.just(()), st.just(ends) | facets),
+        )
+
     def queries(self):
-        return self.selections() | self.summaries()
+        return self.selections() | self.summaries() | self.admin_queries()
