@@ -40,7 +40,7 @@ class Virtual(Field):
         setattr(cls, name, self)
 
 
-class KeyAlias(Virtual, models.CharField):  # type: ignore[type-arg]
+class KeyAlias(Virtual, models.CharField):
     """`id`: the primary key, except that ordering by it means order of creation."""
 
     plain = models.CharField
@@ -52,7 +52,7 @@ class KeyAlias(Virtual, models.CharField):  # type: ignore[type-arg]
         instance.pk = value
 
 
-class Duration(Virtual, models.DurationField):  # type: ignore[type-arg]
+class Duration(Virtual, models.DurationField):
     """On an instance it follows the attributes that it is computed from."""
 
     plain = models.DurationField

@@ -1,6 +1,6 @@
 """Where Django hands over: its `Query` resolves names and lookups, and then asks for a compiler.
 
-With `lowering/select.py`, this is where Django's private API is used.
+With `lowering/clauses.py`, this is where Django's private API is used.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,12 +9,12 @@ from typing import Any
 from django.conf import settings
 from django.db.models import sql
 
-from resultql.compiler import engine, ir
+from resultql.compiler import engine, evaluator, ir, printing
 from resultql.compiler.types import Type, type_of
 
 from .conversions import as_tuples
 from .errors import database_errors, refusal
-from .lowering import Scope, Select, summarize
+from .lowering import Scope, lower_query, summarize
 from .lowering.scope import lowers
 from .lowering.subqueries import first_column, scalar
 from .zones import to_naive
@@ -57,7 +57,7 @@ class ResultQuery(sql.Query):
 
     def exists(self, limit: bool = True) -> Any:
         if not self.combinator:
-            return super().exists(limit)  # type: ignore[call-arg]
+            return super().exists(limit)
         query = self.clone()  # with its columns, which decide what is a duplicate
         query.clear_ordering(force=True)
         query.set_limits(high=1)
@@ -71,7 +71,7 @@ class ResultQuery(sql.Query):
         if unknown := sorted(flags.keys() - EXPLAIN_OPTIONS):
             raise ValueError(f"Unknown options: {', '.join(unknown)}. Use analyze or verbose.")
         with database_errors:
-            select = Select(self)
+            select = lower_query(self)
             return engine.explain(select.scope.store, select.relation(), format=format, **flags)
 
     def predicate(self, scope: Scope) -> ir.Expr:
@@ -85,7 +85,7 @@ class ResultQuery(sql.Query):
 
     def first_column(self) -> list[Any]:
         with database_errors:
-            select = Select(self)
+            select = lower_query(self)
             relation = select.relation()
             name = next(iter(relation.output))
             return [row[name] for row in engine.stream(select.scope.store, relation)]
@@ -110,7 +110,7 @@ class ResultQuery(sql.Query):
 
     def __str__(self) -> str:
         with database_errors:
-            return str(Select(self).relation())
+            return " <- ".join(map(printing.operator, _operators(lower_query(self).relation())))
 
 
 lowers(ResultQuery)(scalar)
@@ -124,7 +124,7 @@ class Compiler:
 
     def execute_sql(self, chunked_fetch: bool = False, **options: Any) -> Iterable[Sequence[Any]]:
         with database_errors:
-            select = Select(self.query)
+            select = lower_query(self.query)
             nodes, aliases = list(select.nodes), select.aliases
             relation = select.relation()
             self.select = [(node, None, None) for node in nodes]
@@ -146,9 +146,15 @@ class Compiler:
 
     def as_sql(self, *args: Any, **options: Any) -> Any:
         raise refusal(
-            f"{self.query.model.__name__} as a part of a SQL statement",
+            "its queries as a part of a SQL statement",
             "Use it in an __in lookup, or combine the values in Python.",
         )
+
+
+def _operators(relation: ir.Relation) -> Iterator[ir.Relation]:
+    yield relation
+    for source in evaluator.inputs_of(relation):
+        yield from _operators(source)
 
 
 def _guarded(rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:

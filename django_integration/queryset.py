@@ -17,7 +17,7 @@ M = TypeVar("M", bound=models.Model)
 
 
 class ResultQuerySet(models.QuerySet[M]):
-    query: ResultQuery  # type: ignore[assignment]
+    query: ResultQuery
 
     def __init__(self, model: Any = None, query: Any = None, using: Any = None, hints: Any = None):
         super().__init__(model, query or ResultQuery(model), using, hints)
@@ -44,7 +44,7 @@ class ResultQuerySet(models.QuerySet[M]):
     def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[M, bool]:
         try:
             return self.get(**kwargs), False
-        except self.model.DoesNotExist:  # type: ignore[attr-defined]
+        except self.model.DoesNotExist:
             values = self._extract_model_params(defaults, **kwargs)  # type: ignore[attr-defined]
         try:
             return self.create(**dict(resolve_callables(values))), True
@@ -76,7 +76,7 @@ class ResultQuerySet(models.QuerySet[M]):
             for field, given in zip(self._writable(writer, kwargs), kwargs.values(), strict=True)
         }
         with database_errors:
-            where = query.predicate(writer.scope)
+            where = self.query.predicate(writer.scope)
         self._result_cache = None
         return writer.update(where, values) if values else 0
 

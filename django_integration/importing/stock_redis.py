@@ -92,7 +92,8 @@ class StockRedis:
         codec, meta = self._decode(data)
         if not isinstance(meta, dict) or "result" not in meta:
             raise ValueError("It is not a Celery result.")
-        result, values = meta.pop("result"), {}
+        result = meta.pop("result")
+        values: dict[str, Any] = {}
         values["result"], values["content_type"], values["content_encoding"] = codec.dump(result)
         if done := meta.pop("date_done", None):
             values["date_created"] = values["date_done"] = _instant(done)

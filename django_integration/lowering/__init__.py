@@ -1,23 +1,16 @@
 """From a query that Django has resolved to the IR.
 
-`select` lowers whole queries. Each other module that is imported here adds rules to `scope.RULES`,
-one for each class of Django's expressions.
+clauses                         reads Django's Query
+select, combination, summary    build relations from its clauses
+scope                           lowers an expression, by a rule for each of Django's classes
+lookups, expressions, functions, dates, measures, subqueries    hold those rules
+coercion                        adds the conversions that SQL leaves unsaid
 """
 
-from . import dates, expressions, functions, lookups, measures, subqueries
+from . import dates, functions, lookups, measures  # noqa: F401 (importing them adds their rules)
+from .combination import lower_query
 from .expressions import Search
 from .scope import Scope
-from .select import Select, summarize
+from .summary import summarize
 
-__all__ = [
-    "Scope",
-    "Search",
-    "Select",
-    "dates",
-    "expressions",
-    "functions",
-    "lookups",
-    "measures",
-    "subqueries",
-    "summarize",
-]
+__all__ = ["Scope", "Search", "lower_query", "summarize"]

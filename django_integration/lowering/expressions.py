@@ -78,7 +78,7 @@ def _wrapper(scope: Scope, node: Any) -> ir.Expr:
     return scope.lower(node.expression)
 
 
-def arithmetic(function: Function, operands: list[ir.Expr]) -> ir.Expr:
+def _arithmetic(function: Function, operands: list[ir.Expr]) -> ir.Expr:
     types = {operand.type for operand in operands}
     if types <= set(NUMBERS) or types <= set(MOMENTS):
         operands = unify(operands)
@@ -90,7 +90,7 @@ def arithmetic(function: Function, operands: list[ir.Expr]) -> ir.Expr:
 
 @lowers(django.CombinedExpression, django.DurationExpression, django.TemporalSubtraction)
 def _operator(scope: Scope, node: Any) -> ir.Expr:
-    return arithmetic(OPERATORS[node.connector], scope.arguments(node))
+    return _arithmetic(OPERATORS[node.connector], scope.arguments(node))
 
 
 @lowers(django.Case)
@@ -113,7 +113,7 @@ def _null_if(scope: Scope, node: Any) -> ir.Expr:
     return ir.Case(((compare(ir.Op.EQ, value, unwanted), ir.Literal(None)),), value)
 
 
-def type_of_field(field: Any) -> Type:
+def _type_of(field: Any) -> Type:
     for kind, held in FIELD_TYPES.items():
         if isinstance(field, kind):
             return held
@@ -123,7 +123,7 @@ def type_of_field(field: Any) -> Type:
 @lowers(Cast)
 def _cast(scope: Scope, node: Any) -> ir.Expr:
     field = node.output_field
-    value = convert(*scope.arguments(node), type_of_field(field))  # type: ignore[call-arg]
+    value = convert(scope.arguments(node)[0], _type_of(field))
     if isinstance(field, models.CharField) and field.max_length:
         return ir.Call(functions.LEFT, (value, ir.Literal(field.max_length)))
     if isinstance(field, models.DecimalField) and field.decimal_places is not None:

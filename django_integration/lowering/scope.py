@@ -68,10 +68,10 @@ class Scope:
     def arguments(self, node: Any) -> list[ir.Expr]:
         return [self.lower(source) for source in node.get_source_expressions()]
 
-    def reference(self, node: Col | Ref) -> ir.Expr:
+    def reference(self, node: Any) -> ir.Expr:
         """A field or an annotation."""
         if isinstance(node, Ref):
-            return self.lower(node.source)
+            return self.lower(node.get_source_expressions()[0])
         field = node.target
         if field.model is not self.model:
             raise correlated()
@@ -91,13 +91,13 @@ _SQL_OPTIONS = {"function", "template", "arg_joiner"}
 
 
 @lowers(Col, Ref)
-def _reference(scope: Scope, node: Col | Ref) -> ir.Expr:
+def _reference(scope: Scope, node: Any) -> ir.Expr:
     return scope.reference(node)
 
 
 def is_id(node: Any) -> bool:
     if isinstance(node, Ref):
-        return is_id(node.source)
+        return is_id(node.get_source_expressions()[0])
     return isinstance(node, Col) and isinstance(node.target, KeyAlias)
 
 

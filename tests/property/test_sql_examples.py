@@ -252,6 +252,15 @@ QUESTIONS = {
         .union(t.values("pk", a=Value(2), b=Value(0)))
         .order_by("b", "pk")
     ),
+    "union of groups": lambda t: (
+        by_worker(t).union(by_worker(t.filter(queue="w1"))).order_by("-n", "worker")
+    ),
+    "union of unlike numbers": lambda t: (
+        t.values_list(F("retries") / 2.0).union(t.values_list("retries")).count()
+    ),
+    "aggregate of a union": lambda t: (
+        t.values(n=F("retries")).union(t.values(n=F("retries") + 1)).aggregate(Sum("n"))
+    ),
     "union in a lookup": lambda t: t.filter(
         queue__in=workers(t, retries=0).union(workers(t, pk="x"))
     ),

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.core import serializers
 from django.core.management import call_command
-from django.db import DataError, NotSupportedError, OperationalError, models
+from django.db import DatabaseError, DataError, NotSupportedError, OperationalError, models
 from django.db.models import Count, Exists, F, Func, Max, Min, OuterRef, Q, Subquery, Window
 from django.db.models import functions as fn
 from django.db.models.expressions import RawSQL
@@ -73,6 +73,15 @@ def test_an_empty_part_does_not_change_the_rest(tasks):
     workers = tasks.order_by().values("worker")
     assert workers.filter(nothing).union(workers).count() == 2
     assert workers.distinct().aggregate(n=Count("*"), m=Max("worker", filter=nothing))["n"] == 2
+
+
+def test_a_union_gives_the_columns_that_are_asked_for(tasks):
+    pairs = tasks.values("worker", "status").union(tasks.values("worker", "status"))
+    assert sorted(pairs.values_list("status", flat=True)) == ["FAILURE"] * 2 + ["SUCCESS"] * 2
+    assert ids(tasks.filter(pk__in=tasks.filter(retries=0).union(tasks.all()[:1]))) == "6c 1f"
+    assert ids(tasks.only("worker").union(tasks.only("worker")).order_by("id")[:2]) == "2a 4b"
+    with pytest.raises(DatabaseError, match="do not select"):
+        list(pairs.order_by("queue"))
 
 
 def test_random_order_has_each_row_once(tasks):
