@@ -6,6 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
@@ -48,56 +49,56 @@ class TagFilter(admin.FieldListFilter):
     def contains(self) -> str:
         return f"{self.field_path}__icontains"
 
+    @property
+    def sought(self) -> str:
+        """What is in the box."""
+        return str(self._given(self.contains)[-1]).strip() if self._given(self.contains) else ""
+
+    @property
+    def other_parameters(self) -> list[tuple[str, str]]:
+        """What the box's form must send along."""
+        dropped = (*self.expected_parameters(), PAGE_VAR)
+        given = self.request.GET.lists()
+        return [(name, each) for name, values in given if name not in dropped for each in values]
+
     def choices(self, changelist: Any) -> Iterator[Any]:
-        used: dict[str, Any] = self.used_parameters
-        chosen = [
-            *used.get(self.field_path, ()),
-            *([None] if any(used.get(self.is_null, ())) else []),
-        ]
-        self.sought = used.get(self.contains, [""])[-1]
+        link, cleared = changelist.get_query_string, dict.fromkeys(self.expected_parameters())
+        chosen = {
+            *self._given(self.field_path),
+            *(None for yes in self._given(self.is_null) if yes),
+        }
         counts = self._counts(changelist) if changelist.add_facets else {}
         # The counts of the whole table name every value already.
-        complete = changelist.add_facets and not (changelist.is_filtered or self.sought)
-        values = list(counts) if complete else self._values(changelist)
-        values.sort(key=_nulls_last)
-        self.unlisted = max(len(values) - self.most_listed, 0)
-        if self.unlisted:
-            values.sort(key=lambda value: (value not in chosen, -counts.get(value, 0)))
-            values = sorted(values[: self.most_listed], key=_nulls_last)
-        own = self.expected_parameters()
-        self.other_parameters = [
-            (name, value)
-            for name, given in changelist.filter_params.items()
-            if name not in own
-            for value in given
-        ]
-
-        lookups = f"{self.field_path}__"
+        complete = changelist.add_facets and not changelist.is_filtered
+        values = sorted(counts if complete else self._values(changelist), key=_nulls_last)
+        values.sort(key=lambda value: (value not in chosen, -counts.get(value, 0)))
+        self.unlisted = len(values[self.most_listed :])
         yield {
-            "selected": not used,
-            "query_string": changelist.get_query_string({self.field_path: None}, [lookups]),
+            "selected": not self.used_parameters,
+            "query_string": link({self.field_path: None}, [f"{self.field_path}__"]),
             "display": _("All"),
         }
-        for value in values:
-            if value is None:
-                label, wanted = (
-                    changelist.model_admin.get_empty_value_display(),
-                    {self.is_null: "True"},
-                )
-            else:
-                label, wanted = spell(value), {self.field_path: spell(value)}
+        for value in sorted(values[: self.most_listed], key=_nulls_last):
+            label = (
+                changelist.model_admin.get_empty_value_display() if value is None else spell(value)
+            )
+            wanted = {self.is_null: "True"} if value is None else {self.field_path: label}
             yield {
                 "selected": value in chosen,
-                "query_string": changelist.get_query_string(dict.fromkeys(own) | wanted),
+                "query_string": link(cleared | wanted),
                 "display": f"{label} ({counts.get(value, 0)})" if changelist.add_facets else label,
             }
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any] | None:
         """The box is taken as typed: spaces round the text, or nothing else, do not count."""
-        typed: Any = self.used_parameters.pop(self.contains, [""])
-        if sought := typed[-1].strip():
+        sought = self.sought
+        self.used_parameters.pop(self.contains, None)
+        if sought:
             self.used_parameters[self.contains] = [sought]
         return super().queryset(request, queryset) if self.used_parameters else queryset
+
+    def _given(self, parameter: str) -> Any:
+        return self.used_parameters.get(parameter, ())
 
     def _values(self, changelist: Any) -> list[str | None]:
         rows = changelist.root_queryset.order_by()

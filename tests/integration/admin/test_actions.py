@@ -14,6 +14,7 @@ from resultql.django_integration.admin import TaskResultAdmin, actions
 from resultql.django_integration.models import TaskResult
 from tests.integration.admin.pages import TASKS, choose, confirm, hidden, html, listed, text
 from tests.rows import load, task
+from tests.workers import Worker, eventually
 
 PERMISSIONS = {
     "delete_taskresult": {"delete_selected"},
@@ -160,3 +161,16 @@ def test_running_again(admin, orm, app, client):
         message = queue.get(timeout=10)
     assert (message.headers["task"], message.payload[:2]) == ("add", [[1, 2], {}])
     assert LogEntry.objects.get().object_id == "a"
+
+
+def test_a_real_worker_obeys(admin, server, options, monkeypatch):
+    captured = options | {"CAPTURE_ARGUMENTS": True}
+    with Worker(server.url, captured, pool="solo", concurrency=1, result_extended=True) as worker:
+        monkeypatch.setattr(TaskResultAdmin, "get_celery_app", lambda self, request: worker.app)
+        worker.task("add").delay(0, 0).get(timeout=30)
+        waiting = worker.task("add").apply_async((20, 22), countdown=3600)
+        confirm(admin, choose(admin, "revoke_selected", [waiting.id]))
+        eventually(lambda: TaskResult.objects.get(pk=waiting.id).status == "REVOKED")
+        confirm(admin, choose(admin, "rerun_selected", [waiting.id]))
+        eventually(TaskResult.objects.filter(result="42").exists)
+    assert listed(admin.get(TASKS), "status") == ["SUCCESS", "REVOKED", "SUCCESS"]

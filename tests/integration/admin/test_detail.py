@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 from django.contrib.admin.models import LogEntry
 
+from resultql.django_integration.admin import TaskResultAdmin
 from resultql.django_integration.models import GroupResult, TaskResult
-from tests.integration.admin.pages import TASKS, configured, html, links, listed, text
+from tests.integration.admin.pages import TASKS, configured, hidden, html, links, listed, text
 from tests.rows import NOON, load, task
 
 FORM = {"status": "SUCCESS", "content_type": "application/json", "content_encoding": "utf-8"}
@@ -119,3 +120,11 @@ def test_deleting_returns_to_the_list(admin, orm):
     assert "Are you sure" in text(admin.get(f"{TASKS}a/delete/"))
     assert listed(admin.post(f"{TASKS}a/delete/", {"post": "yes"}, follow=True)) == ["b"]
     assert LogEntry.objects.get().object_id == "a"
+
+
+def test_editing_in_the_list(admin, orm, monkeypatch):
+    monkeypatch.setattr(TaskResultAdmin, "list_editable", ["status"])
+    load(orm, [task("a", result="1")])
+    with configured(ALLOW_EDITS=True):
+        admin.post(TASKS, hidden(admin.get(TASKS)) | {"form-0-status": "REVOKED", "_save": ""})
+    assert TaskResult.objects.values_list("status", "result").get() == ("REVOKED", "1")

@@ -6,7 +6,7 @@ from django.utils import timezone
 from resultql.compiler import engine
 from resultql.django_integration.admin.formats import span
 from resultql.django_integration.models import GroupResult
-from tests.integration.admin.pages import GROUPS, TASKS, cells, filters, html, listed, text
+from tests.integration.admin.pages import GROUPS, TASKS, cells, filters, hidden, html, listed, text
 from tests.rows import NOON, load, task
 
 
@@ -114,6 +114,9 @@ def test_thousands_of_workers(admin, orm):
     narrowed = admin.get(TASKS, {"worker__icontains": " Y@123 "})
     assert list(filters(narrowed)["Worker"]) == ["All", *(f"celery@123{n}" for n in range(10))]
     assert len(listed(narrowed)) == 10
+    assert (
+        hidden(admin.get(TASKS, {"queue__isnull": "True", "p": 2}))["queue__isnull"] == ["True"] * 2
+    )
 
 
 def test_an_empty_box_keeps_rows_without_a_value(admin, orm):
