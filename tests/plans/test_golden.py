@@ -1,6 +1,6 @@
 """Each file in `golden` holds a query, its plan and its rows.
 
-To add one, write a file with just the query. `UPDATE_GOLDEN=1 pytest tests/plans` fills in the rest.
+To add one, write a file with just the query. `UPDATE_GOLDEN=1 pytest tests/plans` adds the rest.
 """
 
 import os
