@@ -11,7 +11,7 @@ from celery.result import ResultSet, result_from_tuple
 from celery.utils.functional import _regen
 from kombu.exceptions import EncodeError
 
-from resultql.storage.changes import Change, IfAbsent
+from resultql.storage.changes import Change, IfAbsent, Rising
 from resultql.storage.errors import Unavailable
 from resultql.storage.record import Row, to_text
 from resultql.storage.store import Store
@@ -93,14 +93,16 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
                 guard = results.UNLESS_FINISHED
         else:
             values.update(describe(self.app, request, store.config, self.extended), meta=meta)
-            if attempt and "resent" in attempt:
-                values["eta"] = parse_eta(self.app, attempt["eta"])
+            if state == states.RETRY and attempt and "next_eta" in attempt:
+                # The next attempt was published first, and may have reported already.
+                values["retries"] = Rising(request.retries)
+                values["eta"] = parse_eta(self.app, attempt["next_eta"])
         lifetime = self.expiry.lifetime(state, values.get("eta"))
         change = Change(task_id, values, guard, lifetime, results.announcement(state, payload))
         outcome = store.tasks.write(change)
         if attempt:
             attempt["recorded"] = True
-        listeners.saved("TaskResult", change, outcome)
+        listeners.saved(store.tasks, change, outcome)
         return result
 
     def _dump(self, prepared: Any, state: str) -> Payload:
@@ -243,7 +245,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         payload = self._dump(result.as_tuple(), states.SUCCESS)
         values["result"], values["content_type"], values["content_encoding"] = payload
         change = Change(_id(group_id), values, lifetime=self.expiry.lifetime(states.SUCCESS))
-        listeners.saved("GroupResult", change, self.store.groups.write(change))
+        listeners.saved(self.store.groups, change, self.store.groups.write(change))
         return result
 
     def _restore_group(self, group_id: Any) -> Meta | None:

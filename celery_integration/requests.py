@@ -32,8 +32,7 @@ class Attempt(TypedDict, total=False):
 
     began: float  # by the monotonic clock
     recorded: bool  # a write has given the row this run's start time
-    resent: bool  # it published its own id again, to retry or to be replaced
-    eta: str | None  # of that message
+    next_eta: str | None  # of the retry that it has published
 
 
 def begin_attempt(request: Any, began: float) -> None:

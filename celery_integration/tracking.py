@@ -36,6 +36,8 @@ logger = logging.getLogger("resultql.backend")
 REST_AFTER_FAULT = 5.0  # seconds without tracking, so that an outage delays few publishes
 WITHDRAWN_FOR = 60  # seconds; far longer than a publisher's write can be late
 
+REPLACED = "Replaced by new task"  # why `Task.replace` raises `Ignore`; the id lives on
+
 # Options that reach a worker only as headers: AMQP drops properties that it does not know.
 OPTIONS_AS_HEADERS = ("periodic_task_name", "argsrepr", "kwargsrepr")
 
@@ -49,7 +51,7 @@ _resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 def withdraw(store: Store, task_id: str) -> None:
     """Remove the PENDING row of a task that will store no result, even if it is yet to come."""
     row = store.tasks.get(task_id, ("status",))
-    if row is None:
+    if row is None and store.config.track_pending:
         store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
         row = store.tasks.get(task_id, ("status",))
     if row and row["status"] == states.PENDING:
@@ -83,10 +85,11 @@ def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     if not (message := _message(body, headers)):
         return
     backend, request = message
-    running = getattr(get_current_task(), "request", None)
-    if (attempt := attempt_of(running)) and running.id == request.id:  # type: ignore[union-attr]
-        attempt["resent"], attempt["eta"] = True, getattr(request, "eta", None)
-        if backend.extended and getattr(request, "retries", None):
+    running: Any = getattr(get_current_task(), "request", None)
+    attempt = attempt_of(running)
+    if attempt and running.id == request.id and getattr(request, "retries", None):
+        attempt["next_eta"] = getattr(request, "eta", None)
+        if backend.extended:
             # The next attempt has no masks, and may report before this one does.
             _record(backend, running)
         return
@@ -121,7 +124,7 @@ def _record(backend: "ResultQLBackend", request: Any) -> None:
     try:
         guard = if_new_without(_withdrawn(store, task_id))
         change = Change(task_id, values, guard, lifetime, to_bytes(states.PENDING))
-        listeners.saved("TaskResult", change, store.tasks.write(change))
+        listeners.saved(store.tasks, change, store.tasks.write(change))
     except StoreError as error:
         _resting_until[store] = time.monotonic() + REST_AFTER_FAULT
         logger.warning("Queued tasks go unrecorded for %g s: %s", REST_AFTER_FAULT, error)
@@ -131,10 +134,10 @@ def _before_run(task: Any, **_: Any) -> None:
     begin_attempt(task.request, time.monotonic())
 
 
-def _after_run(task: Any, state: str | None = None, **_: Any) -> None:
+def _after_run(task: Any, state: str | None = None, retval: Any = None, **_: Any) -> None:
     """`mark_as_done` and `mark_as_failure` see to the runs that end in a result."""
     if state == states.IGNORED:
-        abandoned = "resent" not in (attempt_of(task.request) or {})
+        abandoned = str(retval) != REPLACED
     else:
         abandoned = state == states.RETRY and task.ignore_result
     if abandoned and (discard := getattr(task.backend, "discard_pending", None)):

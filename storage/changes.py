@@ -31,6 +31,12 @@ class IfAbsent(NamedTuple):
     value: Any
 
 
+class Rising(NamedTuple):
+    """As an integer field's value: `value`, but a greater one there refuses the write."""
+
+    value: int
+
+
 class Guard(NamedTuple):
     """What must be true of the stored record for a write to happen."""
 
@@ -95,6 +101,8 @@ class Change:
                 computed += b"now", aliases[name], b"%d" % value
             elif type(value) is Earliest:
                 computed += b"earliest", aliases[name], b"%d" % value
+            elif type(value) is Rising:
+                computed += b"rising", aliases[name], b"%d" % value
             elif type(value) is not IfAbsent:
                 plain += aliases[name], encode(schema.by_name[name], value)
             elif type(value.value) is Now:

@@ -77,6 +77,17 @@ def flaky(self, failures, countdown=0, secret=None):
     return self.request.retries
 
 
+@shared_task(bind=True)
+def overtaken(self):
+    """Its retry fails before this attempt has stored RETRY."""
+    if self.request.retries:
+        raise ValueError("for good")
+    retry = self.retry(countdown=0, throw=False)
+    while self.backend.get_state(self.request.id) != "FAILURE":
+        time.sleep(0.005)
+    raise retry
+
+
 @shared_task(ignore_result=True)
 def unheard(value=None):
     return value

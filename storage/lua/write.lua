@@ -46,6 +46,9 @@ for i = last_plain + 1, #ARGV, 3 do
     nulls[#nulls + 1] = alias
   elseif how == 'default' then
     if not stored(alias) then set(alias, value) end
+  elseif how == 'rising' then
+    if tonumber(stored(alias) or value) > tonumber(value) then return REFUSED end
+    set(alias, value)
   elseif how == 'default now' then
     if not stored(alias) then set(alias, decimal(now - value)) end
   elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then

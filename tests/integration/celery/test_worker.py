@@ -193,3 +193,20 @@ def test_a_new_worker_times_its_first_task_and_runs_chords(lasting_server, pool)
         first = worker.task("start_chord").delay(20)
         assert worker.app.AsyncResult(first.get(timeout=30)).get(timeout=30) == list(range(20))
         assert row(worker, first)["date_started"]
+
+
+def test_a_late_retry_does_not_replace_the_next_attempts_failure(worker):
+    result = worker.task("overtaken").delay()
+    eventually(lambda: f"[{result.id}] retry:" in worker.log)
+    assert (result.state, result.retries) == ("FAILURE", 1)
+
+
+def test_a_replaced_task_stays_listed_until_its_replacement_has_run(worker, tmp_path):
+    gate, echo = tmp_path / "gate", worker.task("echo")
+    result = worker.task("become").delay(worker.task("gated").s(str(gate), 1) | echo.s())
+    created = row(worker, result)["date_created"]
+    eventually(lambda: f"[{result.id}] ignored" in worker.log)
+    gate.touch()
+    assert result.get(timeout=30) == 1
+    assert row(worker, result)["date_created"] == created
+    assert result.name == "tests.tasks.echo"
