@@ -1,0 +1,122 @@
+"""What the store promises of single writes, of its indexes' memory, and of reads."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from resultql.compiler import engine, ir
+from resultql.compiler.backends.sets import walking
+from resultql.storage.changes import IF_NEW, Change, Outcome
+from resultql.storage.config import Config
+from resultql.storage.errors import BadValue
+from resultql.storage.rebuild import rebuild
+from resultql.storage.store import Store
+from resultql.storage.table import WRITE
+from tests.rows import NOON, change, load, task
+
+
+def calls(client):
+    stats = client.info("commandstats")
+    return {name.removeprefix("cmdstat_"): each["calls"] for name, each in stats.items()}
+
+
+def everything(store):
+    return ir.Scan(store.tasks.schema)
+
+
+@pytest.mark.parametrize("driver", ["raw", "indexed"])
+def test_a_write_is_one_script_call_and_a_read_one_hmget(options, client, driver):
+    store = Store(Config.parse({**options, "DRIVER": driver}))
+    load(store, [task("first")])
+    client.config_resetstat()
+    load(store, [task("a", worker="w")])
+    assert calls(client)["evalsha"] == 1
+    client.config_resetstat()
+    assert store.tasks.get("a")["worker"] == "w"
+    assert {x: n for x, n in calls(client).items() if "config" not in x} == {"hmget": 1}
+
+
+def test_the_raw_driver_keeps_no_index_keys(options, client):
+    store = Store(Config.parse({**options, "DRIVER": "raw"}))
+    load(store, [task("a", worker="w")])
+    (partition,) = store.tasks.partitions
+    assert set(client.keys(partition.base + b"*")) == {partition.layout, partition.records + b"a"}
+
+
+def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
+    (partition,) = store.tasks.create()
+    arguments = change(task("a"), guard=IF_NEW).arguments(store.tasks.schema)
+    command = WRITE(partition.script_keys, 1, 0, *arguments)
+    assert [Outcome(store.server.call(command)) for _ in range(2)] == [Outcome.CREATED] * 2
+    assert store.tasks.write(change(task("a"), guard=IF_NEW)) is Outcome.REFUSED
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"status": None},
+        {"worker": 1},
+        {"date_done": datetime(2026, 1, 1)},
+        {"date_done": datetime(2300, 1, 1, tzinfo=UTC)},
+    ],
+)
+def test_one_bad_value_stops_the_whole_batch(store, values):
+    with pytest.raises(BadValue, match=next(iter(values))):
+        store.tasks.write_many([change(task("good")), change(task("bad") | values)])
+    assert store.tasks.get("good") is None
+
+
+def test_reading_creates_no_key(store, client):
+    before = client.dbsize()
+    assert engine.execute(store, everything(store)) == []
+    assert store.tasks.get("a") is None
+    assert client.dbsize() == before
+
+
+def test_text_leaves_with_its_row_and_memory_follows_the_live_rows(store, client):
+    def index_strings():
+        keys = client.keys(store.tasks.partitions[0].indexes + b"*")
+        return b"".join(filter(None, client.mget(keys)))
+
+    load(store, [task(f"t{n}", n, task_args=f"secret-{n}-" + "x" * 50) for n in range(1000)])
+    store.tasks.write(Change("t0", {"task_args": "masked"}))
+    full = len(index_strings())
+    store.tasks.remove(f"t{n}" for n in range(1000) if n % 100)
+    left = index_strings()
+    assert [n for n in range(1000) if b"secret-%d-" % n in left] == [*range(100, 1000, 100)]
+    assert len(left) < full / 90
+
+
+@pytest.mark.parametrize("descending", [True, False])
+def test_a_walk_resumes_among_ties_after_its_last_row_has_gone(store, monkeypatch, descending):
+    monkeypatch.setattr(walking, "STEP", 7)
+    ids = sorted(f"{letter}{n}" for letter in "aBé" for n in range(900))
+    load(store, [task(id) for id in ids])
+    scan = everything(store)
+    order = tuple(ir.SortKey(scan.column(name), descending) for name in ("date_done", "task_id"))
+    plan = engine.Planner(store).plan(ir.Limit(ir.Sort(scan, order), 1))
+    (walk,) = (step for step in plan.walk() if isinstance(step, walking.Walk))
+    seen = []
+    for id in walk.run(None):
+        seen.append(id)
+        store.tasks.remove([id])
+    assert seen == (ids[::-1] if descending else ids)
+
+
+def test_touching_each_row_of_a_stream_does_not_make_it_endless(store):
+    load(store, [task(f"t{n}", n) for n in range(2500)])
+    scan, seen = everything(store), []
+    for row in engine.stream(store, ir.Sort(scan, (ir.SortKey(scan.column("date_done")),))):
+        seen.append(row["task_id"])
+        store.tasks.write(Change(row["task_id"], {"date_done": NOON.replace(year=2030)}))
+        assert len(seen) <= 2500
+    assert seen == [f"t{n}" for n in range(2500)]
+
+
+def test_a_stream_carries_on_across_a_rebuild(store):
+    load(store, [task(f"t{n:04}", n // 10) for n in range(4500)])
+    rows = engine.stream(store, everything(store))
+    seen = [next(rows)["task_id"] for _ in range(5)]
+    rebuild(store.tasks)
+    seen += (row["task_id"] for row in rows)
+    assert sorted(seen) == [f"t{n:04}" for n in range(4500)]
