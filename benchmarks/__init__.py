@@ -1,0 +1,1 @@
+"""ResultQL measured against its peers. Run `make bench ARGS=--help`."""
