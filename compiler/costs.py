@@ -27,7 +27,9 @@ DICTIONARY_VALUE = 1.0
 COLUMN_START = 250.0  # per query
 COLUMN_BLOCK = 6.0  # per block
 COLUMN_LOAD = 0.1  # when not cached
-COLUMN_TEST = 0.001
+COLUMN_SORT_START = 400.0  # per query
+COLUMN_TEST = 0.0007
+COLUMN_COMPUTE = 0.008
 COLUMN_ORDER = 0.012
 COLUMN_GROUP = 0.008
 COLUMN_ID = 1.0
@@ -36,6 +38,15 @@ TEXT_FIND = 0.07
 TEXT_EVALUATE = 1.2
 # Loaded columns serve later queries too, so a query is charged only this part of loading them.
 LOAD_CHARGED = 0.25
+
+# Key names, per name that a pattern matches
+MARKER_READ = 1.5
+MARKER_CONFIRM = 3.5
+
+# RediSearch. These are reasoned from the others, not measured.
+SEARCH_START = 150.0  # per query sent
+SEARCH_HIT = 0.1  # per row that matches
+SEARCH_ID = 3.0  # per id returned
 
 # In memory, per row
 EVALUATE = 0.5

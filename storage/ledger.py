@@ -1,5 +1,6 @@
 """The commands that read a ledger. `lua/pages.lua` and `lua/tags.lua` describe its keys."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from .record import to_bytes
 from .scripts import Command, Script, command
 from .table import Table
 
-WALK, COUNT = Script("walk"), Script("count")
+WALK, COUNT, IDS = Script("walk"), Script("count"), Script("ids")
 
 PAGE_ROWS, BLOCK_PAGES = 128, 128
 END, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
@@ -72,9 +73,13 @@ class LedgerKeys(Located):
     def block_version(self, block: int) -> Command:
         return command("HGET", self.stem + b"blocks", block)
 
-    def pages(self, numbers: Sequence[int], texts: Sequence[str] = ()) -> Command:
-        """The fixed-width rows of each page, then each text column of each, at one moment."""
-        columns = [b"c:", *(b"x:%s:" % alias.encode() for alias in texts)]
+    def pages(self, numbers: Sequence[int], columns: Sequence[str | None]) -> Command:
+        """Column after column of these pages, at one moment. None is the fixed-width one."""
+        stems = [self.stem + (b"x:%s:" % x.encode() if x else b"c:") for x in columns]
         suffixes = [b"%d" % number for number in numbers]
-        stems = [self.stem + column for column in columns]
         return command("MGET", *[stem + suffix for stem in stems for suffix in suffixes])
+
+    def ids(self, slots: Iterable[tuple[int, bytes]]) -> Command:
+        """The id, or None, for each of some pages' ascending slots."""
+        pairs = (part for pair in slots for part in pair)
+        return IDS(self.partition.script_keys, self.stem, struct.calcsize(self.index.cells), *pairs)

@@ -35,19 +35,28 @@ function pages.touch(at, page, now)
   call('HSET', at .. 'blocks', decimal(math.floor(page / BLOCK_PAGES)), now)
 end
 
+-- The position of the row with this slot, and its bytes. `rows` is the page, if already read.
+function pages.position(at, page, slot, width, rows)
+  if not rows then
+    local key = at .. 'c:' .. page
+    local row = call('GETRANGE', key, decimal(slot * width), decimal((slot + 1) * width - 1))
+    if string.byte(row) == slot then return slot, row end
+    rows = call('GET', key) or '' -- earlier rows have gone, so it has moved up
+  end
+  local low, high = 0, math.min(slot, #rows / width - 1)
+  while low <= high do
+    local middle = math.ceil((low + high) / 2)
+    local found = string.byte(rows, middle * width + 1)
+    if found == slot then return middle, string.sub(rows, middle * width + 1, (middle + 1) * width) end
+    if found < slot then low = middle + 1 else high = middle - 1 end
+  end
+end
+
 -- The page, position and cells of the row at `place`.
 function pages.find(at, index, place)
   local page, slot = split_place(place)
-  local key, width = at .. 'c:' .. page, struct.size(index.cells)
-  local row = call('GETRANGE', key, decimal(slot * width), decimal((slot + 1) * width - 1))
-  if string.byte(row) == slot then return page, slot, {struct.unpack(index.cells, row)} end
-  local rows = call('GET', key) or '' -- earlier rows have gone, so it has moved up
-  for position = math.min(slot, #rows / width - 1), 0, -1 do
-    local from = position * width + 1
-    if string.byte(rows, from) == slot then
-      return page, position, {struct.unpack(index.cells, rows, from)}
-    end
-  end
+  local position, row = pages.position(at, page, slot, struct.size(index.cells))
+  if position then return page, position, {struct.unpack(index.cells, row)} end
 end
 
 function pages.append(at, index, id, cells, row)

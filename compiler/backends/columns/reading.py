@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, groupby
 
 import numpy as np
 
 from resultql.storage import ledger
 from resultql.storage.census import Census
 from resultql.storage.errors import Stale
-from resultql.storage.ledger import BLOCK_PAGES, END, PAGE_ROWS, LedgerKeys
+from resultql.storage.ledger import BLOCK_PAGES, PAGE_ROWS, LedgerKeys
 from resultql.storage.record import to_text
 from resultql.storage.schema import Field
 from resultql.storage.table import batched
@@ -18,17 +19,20 @@ from ... import costs, ir
 from ...scalars import meaning
 from ...statistics import Statistics
 from . import texts
-from .blocks import DEADLINE, PLACE, Array, Block, cache, row_type
+from .blocks import DEADLINE, PLACE, Array, Block, cache
 
 BLOCK_ROWS = BLOCK_PAGES * PAGE_ROWS
 BATCH_BLOCKS = 64  # scanned at once, which bounds the memory of a query
 LOAD_BLOCKS = 4  # in one round trip
-ID_PAGES = 128  # in one MGET
+MGET_PAGES = 32  # a megabyte or so
+ID_PAGES = 32  # in one script call
 PARTITION_SHIFT = 48  # an address is a partition's number and a place in it
 
 # What is worked out from a text column and kept with the block: a test, or the bare column for
 # the numbers that sort it.
 Memos = dict[ir.Expr, Field]
+Loaded = tuple[Block, dict[Hashable, Array]]
+Pages = dict[str | None, list[bytes | None]]  # by column
 
 
 @dataclass
@@ -36,7 +40,7 @@ class Batch:
     """Blocks of one partition as one table, or some of its rows."""
 
     census: Census
-    blocks: list[tuple[Block, dict[Hashable, Array]]]
+    blocks: list[Loaded]
     chosen: Array | None = None
     _joined: dict[Hashable, Array] = field(default_factory=dict)
 
@@ -72,6 +76,7 @@ class Batch:
 class Reader:
     def __init__(self, statistics: Statistics, memos: Memos) -> None:
         self.statistics, self.memos = statistics, memos
+        self._texts = list(dict.fromkeys(each.alias for each in memos.values()))
 
     def cost(self) -> float:
         """Of having the blocks and memos at hand, given what is cached."""
@@ -85,7 +90,7 @@ class Reader:
             ready = sum(b.size for b in cached if self.memos.keys() <= b.memos.keys())
             quick = [texts.needle_of(x) or isinstance(x, ir.Column) for x in self.memos]
             each = sum(costs.TEXT_FIND if x else costs.TEXT_EVALUATE for x in quick)
-            cost += max(rows - ready, 0) * (each + costs.COLUMN_LOAD)
+            cost += max(rows - ready, 0) * each
         return cost + loading * costs.LOAD_CHARGED
 
     def batches(self) -> Iterator[Batch]:
@@ -100,53 +105,63 @@ class Reader:
 
     def _current(
         self, keys: LedgerKeys, numbers: list[int], versions: dict[int, bytes]
-    ) -> list[tuple[Block, dict[Hashable, Array]]]:
-        cached, ready, missing = cache.blocks(keys.stem), [], []
+    ) -> list[Loaded]:
+        cached, current, changed = cache.blocks(keys.stem), [], []
         for number in numbers:
             block = cached.get(number)
-            memos = block.memos if block else {}
-            if block and block.version == versions[number] and self.memos.keys() <= memos.keys():
-                ready.append((block, memos))
+            if block and block.version == versions[number] and (ready := self._memoed(keys, block)):
+                current.append(ready)
             else:
-                missing.append(number)
-        steps = batched(missing, 1 if self.memos else LOAD_BLOCKS)
+                changed.append(number)
+        steps = batched(changed, 1 if self.memos else LOAD_BLOCKS)
         loaded = [each for some in steps for each in self._load(keys, some, versions)]
         if loaded:
             cache.update(keys.stem, [block for block, _ in loaded], list(versions))
-        return ready + loaded
+        return current + loaded
+
+    def _memoed(self, keys: LedgerKeys, block: Block) -> Loaded | None:
+        """A cached block with this query's memos, unless it changed before its text was read."""
+        if self.memos.keys() <= (memos := block.memos).keys():
+            return block, memos
+        ((columns, version),) = self._read(keys, [block.number], self._texts)
+        return self._with_memos(keys, block, columns) if version == block.version else None
 
     def _load(
         self, keys: LedgerKeys, numbers: list[int], versions: dict[int, bytes]
-    ) -> Iterator[tuple[Block, dict[Hashable, Array]]]:
-        aliases = list(dict.fromkeys(each.alias for each in self.memos.values()))
-        requests = []
-        for number in numbers:
-            pages = range(number * BLOCK_PAGES, (number + 1) * BLOCK_PAGES)
-            requests += [(keys, keys.pages(pages, aliases)), (keys, keys.block_version(number))]
-        replies = ledger.read(self.statistics.table, requests)
-        for number, strings, after in zip(numbers, replies[::2], replies[1::2], strict=True):
-            rows, *columns = batched(strings, BLOCK_PAGES)
+    ) -> Iterator[Loaded]:
+        replies = self._read(keys, numbers, [None, *self._texts])
+        for number, (columns, after) in zip(numbers, replies, strict=True):
             # The pages are those of a version only if it held both before and after the read.
             version = after if after == versions[number] else None
-            block = cache.blocks(keys.stem).get(number)
-            if not (block and version and block.version == version):
-                block = Block(keys.index, number, version, rows)
-            joined = {x: b"".join(filter(None, y)) for x, y in zip(aliases, columns, strict=True)}
-            memos: dict[Hashable, Array] = {
-                expr: self._memo(keys, block, expr, joined[source.alias])
-                for expr, source in self.memos.items()
-            }
-            block.remember(memos)
-            yield block, memos
+            yield self._with_memos(keys, Block(keys.index, number, version, columns[None]), columns)
 
-    def _memo(self, keys: LedgerKeys, block: Block, expr: ir.Expr, column: bytes) -> Array:
-        if column.count(END) != block.size:
+    def _read(
+        self, keys: LedgerKeys, numbers: list[int], wanted: Sequence[str | None]
+    ) -> Iterator[tuple[Pages, bytes | None]]:
+        """For each block, its pages of each wanted column, and its version after that."""
+        commands = []
+        for number in numbers:
+            pages = range(number * BLOCK_PAGES, (number + 1) * BLOCK_PAGES)
+            commands += [keys.pages(some, wanted) for some in batched(pages, MGET_PAGES)]
+            commands.append(keys.block_version(number))
+        replies = ledger.read(self.statistics.table, [(keys, each) for each in commands])
+        for *steps, version in batched(replies, len(replies) // len(numbers)):
+            parts = zip(*(batched(step, MGET_PAGES) for step in steps), strict=True)
+            yield {x: [*chain(*part)] for x, part in zip(wanted, parts, strict=True)}, version
+
+    def _with_memos(self, keys: LedgerKeys, block: Block, columns: Pages) -> Loaded:
+        entries = {x: texts.Entries(b"".join(filter(None, columns[x]))) for x in self._texts}
+        if any(len(each.ends) != block.size for each in entries.values()):
             raise Stale("A page of an index is missing. Rebuild the index.")
-        if isinstance(expr, ir.Column):
-            return texts.prefixes(column)
-        return texts.matches(
-            expr, column, block.size, partial(self._test_records, keys, block, expr)
-        )
+        memos: dict[Hashable, Array] = {}
+        for expr, source in self.memos.items():
+            if isinstance(expr, ir.Column):
+                memos[expr] = entries[source.alias].prefixes()
+            else:
+                in_records = partial(self._test_records, keys, block, expr)
+                memos[expr] = texts.matches(expr, entries[source.alias], in_records)
+        block.remember(memos)
+        return block, memos
 
     def _test_records(
         self, keys: LedgerKeys, block: Block, test: ir.Expr, rows: Array
@@ -161,22 +176,12 @@ class Reader:
 
     def ids(self, addresses: Sequence[int]) -> list[str | None]:
         """The id at each address, or None if that row has since been removed."""
-        pages: dict[int, list[int]] = {}
-        for page in dict.fromkeys(address // PAGE_ROWS for address in addresses):
-            partition, number = divmod(page, (1 << PARTITION_SHIFT) // PAGE_ROWS)
-            pages.setdefault(partition, []).append(number)
-        ledgers = self.statistics.ledgers
-        steps = [(ledgers[at], some) for at in pages for some in batched(pages[at], ID_PAGES)]
-        replies = ledger.read(self.statistics.table, [(x, x.pages(y, ["id"])) for x, y in steps])
-        contents = {}
-        for (keys, numbers), strings in zip(steps, replies, strict=True):
-            width, first = row_type(keys.index).itemsize, keys.partition.number << PARTITION_SHIFT
-            for number, rows, ids in zip(numbers, strings, strings[len(numbers) :], strict=False):
-                slots = (rows or b"")[::width]
-                contents[first // PAGE_ROWS + number] = slots, (ids or b"").split(END)
-        found: list[str | None] = []
-        for address in addresses:
-            slots, entries = contents[address // PAGE_ROWS]
-            position = slots.find(address % PAGE_ROWS)
-            found.append(to_text(entries[position]) if 0 <= position < len(entries) - 1 else None)
-        return found
+        ordered, requests = sorted(addresses), []
+        for partition, there in groupby(ordered, lambda address: address >> PARTITION_SHIFT):
+            keys, first = self.statistics.ledgers[partition], partition << PARTITION_SHIFT
+            pages = groupby(there, lambda address: address // PAGE_ROWS)
+            slots = ((n - first // PAGE_ROWS, bytes(x % PAGE_ROWS for x in on)) for n, on in pages)
+            requests += [(keys, keys.ids(some)) for some in batched(slots, ID_PAGES)]
+        replies = ledger.read(self.statistics.table, requests) if requests else []
+        found = dict(zip(ordered, chain.from_iterable(replies), strict=True))
+        return [None if (id := found[address]) is None else to_text(id) for address in addresses]

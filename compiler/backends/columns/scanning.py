@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ... import costs, printing
-from ...conditions import EVERYTHING, Condition, Interval, conjuncts, leaves
+from ...conditions import EVERYTHING, Condition, Interval, Leaf, Test, all_of, conjuncts, leaves
 from ...plans import Plan
-from .reading import Batch, Reader
+from .reading import BLOCK_ROWS, Batch, Reader
+from .texts import needle_of
 from .vectors import Vector
 
 
@@ -49,6 +50,15 @@ def _overlaps(interval: Interval, least: int, greatest: int) -> bool:
     return interval.low <= greatest and least <= interval.high
 
 
-def scan_cost(reader: Reader, condition: Condition) -> float:
-    tests = sum(1 for _ in leaves(condition))
-    return reader.cost() + reader.statistics.rows * tests * costs.COLUMN_TEST
+def scan_cost(reader: Reader, condition: Condition, share: float = 1) -> float:
+    """Of testing this share of the blocks that the condition's date ranges leave."""
+    statistics = reader.statistics
+    ranges = all_of(part for part in conjuncts(condition) if isinstance(part, Interval))
+    rows = min(statistics.estimate(ranges) + BLOCK_ROWS, statistics.rows) * share
+    return reader.cost() + rows * sum(map(_test_cost, leaves(condition)))
+
+
+def _test_cost(leaf: Leaf) -> float:
+    if isinstance(leaf, Test) and not needle_of(leaf.expr):
+        return costs.COLUMN_COMPUTE
+    return costs.COLUMN_TEST

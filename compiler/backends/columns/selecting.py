@@ -19,7 +19,7 @@ from ...statistics import sole_field
 from ...types import Type
 from ..base import Access, Selection
 from .blocks import NULL, Array, Block
-from .reading import Batch, Reader
+from .reading import BLOCK_ROWS, Batch, Reader
 from .scanning import ColumnScan, scan_cost
 from .vectors import NEW, Vector, Vectorizer, decode, lookup
 
@@ -57,7 +57,7 @@ class ColumnIds(ColumnScan):
             if skip:
                 table = _take(table, _least([-key for key in table[:-1]], max(found - skip, 1)))
                 skip -= found - len(table[0])
-            table = _take(table, np.lexsort(table[-2::-1]))
+            table = _take(table, np.lexsort(table[::-1]))
             for id in self._break_ties(table):
                 if (skip := skip - 1) < 0:
                     yield id
@@ -110,6 +110,8 @@ class ColumnIds(ColumnScan):
         """The ids of sorted rows, with rows of equal ranks in the order of their ids."""
         *keys, addresses = table
         differs = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+        if not self._ties_go_by_id():
+            differs[:] = True
         ties = np.concatenate(([0], np.cumsum(differs)))
         direction = -1 if self.order[-1].descending else 1
         start, size = 0, min(self.first_round, ID_STEP)
@@ -121,6 +123,11 @@ class ColumnIds(ColumnScan):
             pairs = sorted(((tie, id) for tie, id in tied if id is not None), reverse=direction < 0)
             yield from (id for _, id in pairs)
             start, size = end, min(4 * size, ID_STEP)
+
+    def _ties_go_by_id(self) -> bool:
+        """Also after the sets' date, so that pages agree with those that a walk gives."""
+        last, schema = self.order[-1].expr, self.reader.statistics.schema
+        return isinstance(last, ir.Column) and last.name in (schema.key, schema.order)
 
     def title(self) -> str:
         by = f" by {printing.sort_keys(self.order)}" if self.order else ""
@@ -200,9 +207,13 @@ def column_selection(selection: Selection) -> Access:
     # Rows that are close in date are mostly close in the pages too.
     dated = not selection.order or selection.order[0].expr.type is Type.TIMESTAMP
     spread = rows * statistics.rows / max(matching, 1) if dated else statistics.rows
+    # So the blocks' bounds end a scan by date soon after the page is full.
+    reached = (skip + rows) / max(matching, 1) + BLOCK_ROWS / max(statistics.rows, 1)
+    scanned = min(2 * reached, 1) if dated and ranks else 1
     cost = (
-        scan_cost(reader, pushed)
-        + matching * len(ranks or ()) * costs.COLUMN_ORDER
+        scan_cost(reader, pushed, scanned)
+        + (scanned * matching + skip) * len(ranks or ()) * costs.COLUMN_ORDER
+        + bool(ranks) * costs.COLUMN_SORT_START
         + (rows + skip * (not selection.order)) * costs.COLUMN_ID
         + min(rows, spread / PAGE_ROWS + 1) * costs.COLUMN_ID_PAGE
     )

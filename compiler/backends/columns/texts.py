@@ -15,6 +15,9 @@ from ...scalars import meaning
 from ...text import upper
 from .blocks import Array
 
+_SAME = np.arange(256, dtype=np.uint8)
+_ASCII_UPPER = np.frombuffer(bytes(range(256)).upper(), np.uint8)
+
 
 class Needle(NamedTuple):
     how: Pattern
@@ -36,64 +39,85 @@ def needle_of(test: ir.Expr) -> Needle | None:
     return None
 
 
-def matches(test: ir.Expr, column: bytes, size: int, whole: Callable[[Array], list[bool]]) -> Array:
-    """For which entries the test is true. `whole` tests the rows whose text the column omits."""
+class Entries:
+    """A text column: entries that each end with the byte END."""
+
+    def __init__(self, column: bytes) -> None:
+        self.column, self.bytes = column, np.frombuffer(column, np.uint8)
+        self.ends = np.flatnonzero(self.bytes == END[0])
+
+    @property
+    def starts(self) -> Array:
+        return np.concatenate(([0], self.ends + 1))[:-1]
+
+    def marked(self, mark: bytes) -> Array:
+        """Which entries are NULL, or TOO_LONG."""
+        found: Array = self.bytes[self.starts] == mark[0]
+        return found
+
+    def find(self, needle: Needle) -> Array:
+        text = upper(needle.text) if needle.ignore_case else needle.text
+        entries = self._folded_beyond_ascii(text) if needle.ignore_case else self
+        data, starts, ends, sought = entries.bytes, entries.starts, entries.ends, to_bytes(text)
+        spare = ends - starts - len(sought)
+        if needle.how is Pattern.CONTAINS:
+            places = _likely_places(data, sought)
+        elif needle.how is Pattern.EQUALS:
+            places = starts[spare == 0]
+        else:
+            places = (starts if needle.how is Pattern.STARTS else starts + spare)[spare >= 0]
+        fold = _ASCII_UPPER if needle.ignore_case else _SAME
+        for offset, byte in enumerate(sought):
+            if not len(places := places[fold[data[places + offset]] == byte]):
+                break
+        found = np.zeros(len(ends), bool)
+        found[ends.searchsorted(places)] = True
+        return found
+
+    def _folded_beyond_ascii(self, sought: str) -> "Entries":
+        """With each letter outside ASCII that folds to one in `sought` replaced by that."""
+        column = self.column
+        for letter in set(sought):
+            for variant in _other_cases().get(letter, ()):
+                if variant[:1] in column:
+                    column = column.replace(variant, to_bytes(letter))
+        return self if column is self.column else Entries(column)
+
+    def prefixes(self) -> Array:
+        """Numbers in the order of the entries' first seven bytes."""
+        starts, padded = self.starts, np.frombuffer(self.column + bytes(7), np.uint8)
+        numbers = np.zeros(len(starts), np.int64)
+        for at in (starts + offset for offset in range(7)):
+            numbers = numbers << 8 | np.where(at < self.ends, padded[at], 0)
+        return numbers
+
+
+def matches(test: ir.Expr, entries: Entries, in_records: Callable[[Array], list[bool]]) -> Array:
+    """For which entries the test is true. `in_records` tests those that are too long to be here."""
     if needle := needle_of(test):
-        found = _find(needle, column, size)
+        found = entries.find(needle)
         if isinstance(test, ir.Not):
-            found = ~(found | _holding(NULL, column, size))
+            found = ~(found | entries.marked(NULL))
     else:
         evaluate, (field,) = meaning(test), test.columns
-        entries = column.split(END)[:-1]
+        texts = entries.column.split(END)[:-1]
         verdicts = {
-            entry: entry != TOO_LONG
-            and bool(evaluate({field.name: None if entry == NULL else to_text(entry)}))
-            for entry in set(entries)
+            text: bool(evaluate({field.name: None if text == NULL else to_text(text)}))
+            for text in set(texts) - {TOO_LONG}
         }
-        found = np.fromiter(map(verdicts.__getitem__, entries), bool, size)
-    if TOO_LONG in column:
-        omitted = np.flatnonzero(_holding(TOO_LONG, column, size))
-        found[omitted] = whole(omitted)
+        found = np.fromiter((verdicts.get(text, False) for text in texts), bool, len(texts))
+    if len(omitted := np.flatnonzero(entries.marked(TOO_LONG))):
+        found[omitted] = in_records(omitted)
     return found
 
 
-def _find(needle: Needle, column: bytes, size: int) -> Array:
-    text = upper(needle.text) if needle.ignore_case else needle.text
-    if needle.ignore_case:
-        column = _fold(column, text)
-    sought = to_bytes(text)
-    if needle.how is Pattern.CONTAINS:
-        return _holding(sought, column, size)
-    if needle.how is Pattern.ENDS:
-        return _holding(sought + END, column, size)
-    found = _holding(END + sought, END + column, size + 1)[:-1]  # counted to the entry before
-    if needle.how is Pattern.EQUALS and found.any():
-        found &= np.diff(_ends(column), prepend=-1) == len(sought) + 1
-    return found
-
-
-def _holding(sought: bytes, column: bytes, size: int) -> Array:
-    """The entries in which an occurrence starts."""
-    found = np.zeros(size, bool)
-    if gaps := column.split(sought)[:-1]:
-        starts = np.cumsum(np.fromiter(map(len, gaps), np.int64) + len(sought)) - len(sought)
-        found[np.searchsorted(_ends(column), starts)] = True
-    return found
-
-
-def _ends(column: bytes) -> Array:
-    return np.flatnonzero(np.frombuffer(column, np.uint8) == END[0])
-
-
-def _fold(column: bytes, sought: str) -> bytes:
-    """The column in upper case, as far as the letters of `sought` go."""
-    if any("A" <= letter <= "Z" for letter in sought):
-        column = column.upper()
-    for letter in set(sought):
-        for variant in _other_cases().get(letter, ()):
-            if variant[:1] in column:
-                column = column.replace(variant, to_bytes(letter))
-    return column
+def _likely_places(data: Array, sought: bytes) -> Array:
+    """Where the first, middle and last bytes fit, ignoring the bit that makes a letter small."""
+    blurred, count = data | 0x20, max(len(data) - len(sought) + 1, 0)
+    likely = np.ones(count, bool)
+    for offset in {0, len(sought) // 2, len(sought) - 1}:
+        likely &= blurred[offset : offset + count] == sought[offset] | 0x20
+    return np.flatnonzero(likely)
 
 
 @cache
@@ -104,14 +128,3 @@ def _other_cases() -> dict[str, list[bytes]]:
         if upper(letter) != letter:
             variants.setdefault(upper(letter), []).append(to_bytes(letter))
     return variants
-
-
-def prefixes(column: bytes) -> Array:
-    """Numbers in the order of the entries' first seven bytes."""
-    ends = _ends(column)
-    starts = np.concatenate(([0], ends + 1))[:-1]
-    padded = np.frombuffer(column + bytes(7), np.uint8)
-    numbers = np.zeros(len(ends), np.int64)
-    for offset in range(7):
-        numbers = numbers << 8 | np.where(starts + offset < ends, padded[starts + offset], 0)
-    return numbers
