@@ -1,13 +1,21 @@
-"""How an instance is saved and deleted: Django's rules and signals, with no SQL transaction."""
+"""Loading, saving and deleting an instance: Django's rules and signals, and no SQL transaction."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models
 from django.db.models import signals
+from django.db.models.base import ModelState
 
 from resultql.compiler import ir
 
 from .writes import Writer
+
+
+def _is_watched(model: type) -> bool:
+    before, after = signals.pre_init, signals.post_init
+    return bool(before.receivers or after.receivers) and (
+        before.has_listeners(model) or after.has_listeners(model)
+    )
 
 
 class StoredModel(models.Model):
@@ -15,6 +23,19 @@ class StoredModel(models.Model):
 
     class Meta:
         abstract = True
+
+    @classmethod
+    def from_db(cls, db: Any, field_names: Any, values: Any, *, fetch_mode: Any = None) -> Self:
+        """Skips `__init__`, much of the cost of a list, unless anyone would notice."""
+        if cls.__init__ is not models.Model.__init__ or _is_watched(cls):
+            instance = super().from_db(db, field_names, values)
+        else:
+            instance = cls.__new__(cls)
+            vars(instance).update(zip(field_names, values, strict=True), _state=ModelState())
+            instance._state.adding, instance._state.db = False, db
+        if fetch_mode is not None:  # from Django 6.1
+            instance._state.fetch_mode = fetch_mode
+        return instance
 
     def save_base(
         self,

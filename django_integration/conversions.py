@@ -42,6 +42,13 @@ def as_tuples(
     return map(converted if steps else pick, rows)
 
 
+def as_values(record: Row, fields: Iterable[Any]) -> Row:
+    values = {field.name: record[field.name] for field in fields}
+    if settings.USE_TZ:
+        return values
+    return {name: to_naive(v) if isinstance(v, datetime) else v for name, v in values.items()}
+
+
 def _steps(node: Any, held: Type) -> Iterator[Callable[[Any], Any]]:
     """Not `get_db_converters`, which needs a connection and undoes that database's spellings."""
     if held is Type.TIMESTAMP and not settings.USE_TZ:

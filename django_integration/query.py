@@ -11,14 +11,18 @@ from django.db.models import sql
 
 from resultql.compiler import engine, evaluator, ir, printing
 from resultql.compiler.types import Type, type_of
+from resultql.storage.record import Row
 
-from .conversions import as_tuples
+from .conversions import as_tuples, as_values
 from .errors import database_errors, refusal
 from .lowering import Scope, lower_query, summarize
 from .lowering.scope import lowers
+from .lowering.select import filtered
 from .lowering.subqueries import first_column, scalar
+from .lowering.summary import keeps_its_rows
 from .zones import to_naive
 
+COUNT = (("count", ir.Measure(ir.Fold.COUNT)),)
 EXPLAIN_FORMATS = ("text", "json")
 EXPLAIN_OPTIONS = ("analyze", "verbose")
 
@@ -54,6 +58,31 @@ class ResultQuery(sql.Query):
                 engine.execute(scope.store, relation), relation, aggregates.values()
             )
         return dict(zip(aggregates, values, strict=True))
+
+    def get_count(self, using: Any) -> int:
+        if not keeps_its_rows(self):
+            return super().get_count(using)
+        with database_errors:
+            scope = Scope(self.model)
+            (row,) = engine.execute(
+                scope.store, ir.Aggregate(filtered(scope, self.where), (), COUNT)
+            )
+        return int(row["count"])
+
+    def is_plain_lookup(self, name: str) -> bool:
+        """Whether filtering on `name` would be asking for one whole record by its id."""
+        narrowed = self.where.children or self.deferred_loading[0] or self.annotations
+        return (
+            name in ("pk", "id", self.get_meta().pk.name)
+            and self.default_cols
+            and not (narrowed or self.is_sliced or self.combinator or engine._recordings.get())
+        )
+
+    def fetch(self, id: str) -> Row | None:
+        """An instance's values, in the order of its fields. One HMGET."""
+        with database_errors:
+            row = Scope(self.model).table.get(id)
+        return row and as_values(row, self.get_meta().concrete_fields)
 
     def exists(self, limit: bool = True) -> Any:
         if not self.combinator:

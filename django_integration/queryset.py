@@ -29,6 +29,19 @@ class ResultQuerySet(models.QuerySet[M]):
             Scope(self.model).lower(condition)  # so that bad text fails here
         return self.filter(condition)
 
+    def get(self, *args: Any, **kwargs: Any) -> M:
+        """A plain lookup by id has only one plan, so it skips resolving and planning."""
+        name, id = next(iter(kwargs.items()), ("", None))
+        alone = len(kwargs) == 1 and not args and not vars(self)["_prefetch_related_lookups"]
+        if not (alone and type(id) is str and self.query.is_plain_lookup(name)):
+            return super().get(*args, **kwargs)
+        if (values := self.query.fetch(id)) is None:
+            raise self.model.DoesNotExist(f"{self.model.__name__} matching query does not exist.")
+        instance = self.model.from_db(self.db, list(values), list(values.values()))
+        if mode := vars(self).get("_fetch_mode"):  # from Django 6.1
+            instance._state.fetch_mode = mode
+        return instance
+
     def in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Any:
         name = "pk" if field_name == "id" else field_name
         if id_list is None or self.query.is_sliced:

@@ -1,8 +1,10 @@
 """Writing a source's rows to the store, unless the store has a state as new."""
 
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
+from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from celery import states
@@ -14,7 +16,7 @@ from resultql.storage.record import Row
 from resultql.storage.schema import VERSION, Schema
 from resultql.storage.table import Table, batched
 
-BATCH = 2000
+BATCH, WRITERS = 1000, 3
 # What belongs to one state, and so goes when a newer one lacks it. The rest is kept.
 OF_A_STATE = ("result", "traceback")
 
@@ -40,12 +42,14 @@ class SourceError(Exception):
     """The source as a whole cannot be read."""
 
 
-@dataclass
-class Tally:
-    imported: int = 0
-    kept: int = 0  # the store's state was as new
-    unreadable: int = 0
-    expired: int = 0  # of those imported
+class Fate(Enum):
+    IMPORTED = auto()
+    KEPT = auto()  # the store's state was as new
+    UNREADABLE = auto()
+    EXPIRED = auto()  # besides being imported
+
+
+Tally = Counter[Fate]
 
 
 class Loader:
@@ -53,63 +57,72 @@ class Loader:
         self, table: Table, expiry: Expiry, report: Callable[[Unreadable], None], dry_run: bool
     ) -> None:
         self.table, self.expiry, self.report, self.dry_run = table, expiry, report, dry_run
-        self.tally = Tally()
         self.began = datetime.now(UTC)
         known = table.schema.by_name
         self._compared = tuple(n for n in ("status", "date_created", "date_done") if n in known)
         self._cleared = dict.fromkeys(name for name in OF_A_STATE if name in known)
 
     def load(self, rows: Iterable[Found | Unreadable], advance: Callable[[int], None]) -> Tally:
-        for batch in batched(rows, BATCH):
-            pending = {}
-            for row in batch:
-                if isinstance(row, Found):
-                    pending[row.id] = row.values
-                else:
-                    self._skip(row)
-            while pending:  # again for the rows that a worker wrote to in between
-                pending = {id: pending[id] for id in self._write(self._changes(pending))}
-            advance(len(batch))
-        return self.tally
+        """A few batches are under way at once, so that Redis need not wait for the source."""
+        tally = Tally()
+        under_way: deque[Future[Tally]] = deque()
+        with ThreadPoolExecutor(WRITERS) as writers:
+            for batch in batched(rows, BATCH):
+                under_way.append(writers.submit(self._load_batch, batch))
+                if len(under_way) > WRITERS:
+                    tally += under_way.popleft().result()
+                advance(len(batch))
+            return sum((each.result() for each in under_way), tally)
 
-    def _skip(self, row: Unreadable) -> None:
-        self.tally.unreadable += 1
+    def _load_batch(self, batch: list[Found | Unreadable]) -> Tally:
+        tally, pending = Tally(), {}
+        for row in batch:
+            if isinstance(row, Found):
+                pending[row.id] = row.values
+            else:
+                self._skip(row, tally)
+        while pending:  # again for the rows that a worker wrote to in between
+            changes = list(self._changes(pending))
+            tally[Fate.KEPT] += len(pending) - len(changes)
+            pending = {id: pending[id] for id in self._write(changes, tally)}
+        return tally
+
+    def _skip(self, row: Unreadable, tally: Tally) -> None:
+        tally[Fate.UNREADABLE] += 1
         self.report(row)
 
-    def _changes(self, rows: dict[str, Row]) -> list[Change]:
-        stored, changes = self.table.get_many(list(rows), self._compared), []
+    def _changes(self, rows: dict[str, Row]) -> Iterator[Change]:
+        stored = self.table.get_many(list(rows), self._compared)
         for id, values in rows.items():
             if (old := stored.get(id)) is None:
                 # A state without a date is given one from before it was read, so any later wins.
                 dated = {"date_created": self.began, "date_done": self.began, **values}
-                changes.append(Change(id, dated, IF_NEW))
+                yield Change(id, dated, IF_NEW)
             elif _supersedes(values, old):
                 created = min(values["date_created"], old["date_created"])
                 merged = {**self._cleared, **values, "date_created": created}
-                changes.append(Change(id, merged, if_version(old[VERSION.name])))
-            else:
-                self.tally.kept += 1
-        return changes
+                yield Change(id, merged, if_version(old[VERSION.name]))
 
-    def _write(self, changes: list[Change]) -> list[str]:
+    def _write(self, changes: list[Change], tally: Tally) -> set[str]:
         """Returns the ids of the changes that their guards refused."""
         if self.dry_run:
-            made = changes = list(filter(self._fits, changes))
+            made = changes = [each for each in changes if self._fits(each, tally)]
         else:
             try:
                 outcomes = self.table.write_many(changes)
             except BadValue:  # nothing was sent
-                outcomes = self.table.write_many(changes := list(filter(self._fits, changes)))
+                changes = [each for each in changes if self._fits(each, tally)]
+                outcomes = self.table.write_many(changes)
             made = [change for change, done in zip(changes, outcomes, strict=True) if done]
-        self.tally.imported += len(made)
-        self.tally.expired += sum(map(self._expired, made))
-        return list({each.id for each in changes} - {each.id for each in made})
+        tally[Fate.IMPORTED] += len(made)
+        tally[Fate.EXPIRED] += sum(map(self._expired, made))
+        return {each.id for each in changes} - {each.id for each in made}
 
-    def _fits(self, change: Change) -> bool:
+    def _fits(self, change: Change, tally: Tally) -> bool:
         try:
             change.arguments(self.table.schema)
         except BadValue as error:
-            self._skip(Unreadable(change.id, str(error)))
+            self._skip(Unreadable(change.id, str(error)), tally)
             return False
         return True
 

@@ -33,13 +33,13 @@ class _Outer(Scope):
 
 def summarize(query: Any, aggregates: Mapping[str, Any]) -> tuple[Scope, ir.Relation]:
     """The aggregates have been resolved. `query` may be changed."""
-    scope = Scope(query.model) if _keeps_its_rows(query) else _Outer(query)
+    scope = Scope(query.model) if keeps_its_rows(query) else _Outer(query)
     columns = tuple((alias, scope.lower(node)) for alias, node in aggregates.items())
     rows = scope.inner.relation() if isinstance(scope, _Outer) else filtered(scope, query.where)
     return scope, ir.Project(Groups(rows, (), scope).rows, columns)
 
 
-def _keeps_its_rows(query: Any) -> bool:
+def keeps_its_rows(query: Any) -> bool:
     grouped = query.group_by is not None or query.where.contains_aggregate
     distinct = query.distinct_fields or (query.distinct and not query.default_cols)
     return not (grouped or distinct or query.is_sliced or query.combinator)

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from tests.property import sql_grammar as grammar
 from tests.property.sql_grammar import conditions, slices, sort_keys, tables
-from tests.property.sql_twin import FIELDS, assert_same, clock, fill, postgres, sqlite  # noqa: F401
+from tests.property.sql_twin import CLOCKS, FIELDS, assert_same, clock, fill, postgres, sqlite  # noqa: F401
 
-clocks = st.sampled_from(["utc", "berlin", "lord_howe"])
+clocks = st.sampled_from(list(CLOCKS))
+aware_clocks = clocks.filter(lambda name: name != "naive")
 field_keys = grammar.columns.map(F)
 names = st.lists(grammar.columns, min_size=1, max_size=2, unique=True)
 
@@ -41,7 +42,7 @@ def test_lists(same, rows, zone, wanted, unwanted, keys, part, backwards):
     same(rows, zone, question)
 
 
-@given(tables(), clocks, st.lists(grammar.values, min_size=1, max_size=3), st.booleans())
+@given(tables(), aware_clocks, st.lists(grammar.values, min_size=1, max_size=3), st.booleans())
 def test_expressions(same, rows, zone, expressions, descending):
     def question(tasks):
         tasks = tasks.annotate(**(named := numbered(expressions, "value")))
@@ -122,7 +123,7 @@ def test_writes(same, rows, changed, text, number, moment, removed):
 
 @given(
     tables(),
-    clocks,
+    aware_clocks,
     grammar.portable_conditions,
     sort_keys(field_keys, explicit_nulls=True),
     slices,

@@ -15,7 +15,7 @@ from resultql.celery_integration.expiry import Expiry
 from resultql.storage.errors import StoreError
 
 from ...conf import get_store
-from ...importing.loader import Loader, Source, SourceError, Tally, Unreadable
+from ...importing.loader import Fate, Loader, Source, SourceError, Tally, Unreadable
 from ...importing.sql_tables import SqlTables
 from ...importing.stock_redis import StockRedis
 from ...zones import to_instant
@@ -87,9 +87,9 @@ class Command(BaseCommand):
         verb = "would be imported" if dry_run else "imported"
         for name, tally in tallies.items():
             self.stdout.write(
-                f"{name.title()}s: {tally.imported:,} {verb}, {tally.kept:,} already up to date, "
-                f"{tally.unreadable:,} unreadable."
+                f"{name.title()}s: {tally[Fate.IMPORTED]:,} {verb}, "
+                f"{tally[Fate.KEPT]:,} already up to date, {tally[Fate.UNREADABLE]:,} unreadable."
             )
-        expired = sum(tally.expired for tally in tallies.values())
+        expired = sum(tally[Fate.EXPIRED] for tally in tallies.values())
         advice = " They are older than result_expires: raise it to keep them." if expired else ""
         self.stdout.write(f"The next cleanup() would remove {expired:,} of the imported.{advice}")

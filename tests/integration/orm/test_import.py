@@ -115,9 +115,9 @@ def test_a_state_written_during_the_import_wins(add, orm, monkeypatch):
     add("raced", status="STARTED")
     write = loader.Loader._write
 
-    def after_a_worker(self, changes):
+    def after_a_worker(*arguments):
         load(orm, [task("raced", 5)])
-        return write(self, changes)
+        return write(*arguments)
 
     monkeypatch.setattr(loader.Loader, "_write", after_a_worker)
     assert "Tasks: 0 imported, 1 already up to date" in run()[0]

@@ -43,6 +43,34 @@ def test_id_is_the_key_and_orders_by_creation(tasks):
     assert list(tasks.in_bulk(["2a"], field_name="id")) == ["2a"]
 
 
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_get_by_id_is_one_command_and_the_same_instance(tasks, client, use_tz):
+    with override_settings(USE_TZ=use_tz, TIME_ZONE="Asia/Tokyo"):
+        planned = tasks.filter(pk="2a").get()
+        client.config_resetstat()
+        direct = tasks.get(task_id="2a")
+    assert client.info("commandstats").keys() - {"cmdstat_config|resetstat"} == {"cmdstat_hmget"}
+    assert vars(vars(direct).pop("_state")) == vars(vars(planned).pop("_state"))
+    assert vars(direct) == vars(planned)
+    for missing in (lambda: tasks.get(pk="x"), lambda: tasks.filter(worker="w0").get(pk="2a")):
+        with pytest.raises(TaskResult.DoesNotExist, match="TaskResult matching query"):
+            missing()
+
+
+def test_loading_sends_post_init(tasks):
+    seen = []
+
+    def note(instance, **details):
+        seen.append(instance.pk)
+
+    models.signals.post_init.connect(note, sender=TaskResult)
+    try:
+        tasks.first(), tasks.get(pk="2a")
+    finally:
+        models.signals.post_init.disconnect(note, sender=TaskResult)
+    assert seen == ["6c", "2a"]
+
+
 def test_duration_follows_the_instance(tasks):
     result = tasks.get(pk="3e")
     assert result.duration == timedelta(seconds=2)
@@ -76,7 +104,7 @@ def test_an_empty_part_does_not_change_the_rest(tasks):
 
 
 def test_a_union_gives_the_columns_that_are_asked_for(tasks):
-    pairs = tasks.values("worker", "status").union(tasks.values("worker", "status"))
+    pairs = tasks.values("worker", "status").union(tasks.values("worker", "status")).order_by()
     assert sorted(pairs.values_list("status", flat=True)) == ["FAILURE"] * 2 + ["SUCCESS"] * 2
     assert ids(tasks.filter(pk__in=tasks.filter(retries=0).union(tasks.all()[:1]))) == "6c 1f"
     assert ids(tasks.only("worker").union(tasks.only("worker")).order_by("id")[:2]) == "2a 4b"
