@@ -12,13 +12,13 @@ ROUND_TRIP = 70.0
 
 # Records, per row
 SCAN_KEY = 1.5
-FETCH_ROW = 4.0
+FETCH_ROW = 5.0
 FETCH_FIELD = 0.55
 
 # Sorted sets
 WALK_SET = 25.0  # to start on one set
-WALK_ENTRY = 2.0
-PROBE_ENTRY = 1.3  # for each set probed
+WALK_ENTRY = 2.6
+PROBE_ENTRY = 1.7  # for each set probed
 RANGE_COUNT = 4.0
 CALENDAR_RUN = 12.0
 DICTIONARY_VALUE = 1.0
