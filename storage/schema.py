@@ -134,11 +134,13 @@ GROUPS = Schema(
     order="date_done",
 )
 
-# Names that a custom tag would hide: fields, words of the query language, model attributes.
+# Names that a custom tag would hide: fields, words of the query language, model attributes, and
+# the admin's URL parameters.
 RESERVED_NAMES = frozenset(
     (
         *TASKS.by_name,
         *("id", "pk", "duration", "age", "state", "name", "periodic", "args", "kwargs"),
         *("created", "started", "done", "objects", "save", "delete", "check", "clean", "as_dict"),
+        *("q", "p", "o", "e", "all", "slow", "stuck"),
     )
 )
