@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.core import checks
 from django.utils.translation import gettext_lazy as _
 
 
@@ -6,3 +7,9 @@ class ResultQLConfig(AppConfig):
     name = "resultql.django_integration"
     label = "resultql"
     verbose_name = _("Celery Results")
+
+    def ready(self) -> None:
+        from .checks import check_deployment, check_settings
+
+        checks.register(check_settings, "resultql")
+        checks.register(check_deployment, "resultql", deploy=True)

@@ -1,6 +1,6 @@
 """Sending commands: pipelined, to all nodes at once, and again after a fault that may pass.
 
-Everything sent through here must be safe to send twice.
+Everything sent through here must be safe to send twice, as a reply can be lost.
 """
 
 import os
@@ -10,21 +10,19 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import hiredis
-from redis import ConnectionPool, exceptions
+from hiredis import pack_command
+from redis import exceptions
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from .config import Config
-from .errors import Refused, StoreFull, Unavailable
+from .errors import Refused, StoreError, StoreFull, Unavailable
 from .scripts import Command
-from .topology import Topology, discover, masked
+from .topology import Connection as Connection
+from .topology import Node, Topology, masked
 
-Connection = Any  # redis-py's connection classes are untyped
-
-MAX_IDLE_CONNECTIONS = 32
-# The link broke, the server is loading, or the cluster has no node for the slot.
-BROKEN = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisClusterException)
+# The link broke, or the server is loading.
+BROKEN = (exceptions.ConnectionError, exceptions.TimeoutError)
 # The key is served elsewhere, or will be in a moment. MOVED is a kind of ASK.
 ELSEWHERE = (
     exceptions.AskError,
@@ -32,6 +30,12 @@ ELSEWHERE = (
     exceptions.ClusterDownError,
     exceptions.ReadOnlyError,
 )
+# The key's slot is on its way to another node.
+MOVING = (exceptions.AskError, exceptions.TryAgainError)
+# Another client's script is running, or a new primary has no replica yet.
+PASSING = ("BUSY ", "NOREPLICAS ")
+
+FIRST_PAUSE, LONGEST_PAUSE, SHORTEST_TIMEOUT = 0.01, 0.25, 0.5  # seconds
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Meter:
 
 
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
-# Seconds to keep retrying, where a caller cannot wait as long as `RETRY_FOR`.
+# Seconds for a call, timeouts included, where a caller cannot wait as long as `RETRY_FOR`.
 patience: ContextVar[float | None] = ContextVar("patience", default=None)
 
 
@@ -49,115 +53,205 @@ class Server:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.faults = 0  # a SCAN cursor is good only while this stays the same
-        self._topology: Topology | None = None
-        self._idle: WeakKeyDictionary[ConnectionPool, list[Connection]] = WeakKeyDictionary()
-        self._pid = os.getpid()
+        self.faults = 0  # how often a link has broken or a key has moved
+        self._topology: Topology
+        self._pid = 0  # of the process that the topology and its connections belong to
+
+    @property
+    def address(self) -> str:
+        return masked(self.config.url)
 
     @property
     def clustered(self) -> bool:
-        if self._topology is None:
-            self.run([])
-        return self._located().clustered
+        if not (self._pid and self._topology.known):
+            self.call(Command(b"", ("TIME",)))
+        return self._topology.clustered
+
+    def primaries(self) -> dict[str, bytes]:
+        """The address of each, and a key that it serves."""
+        keys = (b"%d" % n for n in range(REDIS_CLUSTER_HASH_SLOTS if self.clustered else 1))
+        found = {self._topology.node(key): key for key in keys}
+        return {str(node): key for node, key in found.items()}
+
+    def connect(self, key: bytes) -> Connection:
+        """An open connection for the caller alone, such as for pub/sub. It is tried only once."""
+        timeout = _timeout(patience.get())
+        try:
+            return self._located(time.monotonic(), timeout).node(key).connect(timeout)
+        except BROKEN:
+            self._topology.doubt()
+            raise
 
     def call(self, command: Command) -> Any:
         return self.run((command,))[0]
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
         """The reply to each command, normally in one round trip."""
-        replies: list[Any] = [None] * len(commands)
-        pending: Sequence[int] = range(len(commands))
-        first_fault, pause = None, 0.0
-        while True:
-            try:
-                self._exchange(commands, pending, replies)
-                pending = [at for at in pending if isinstance(replies[at], Exception)]
-                if not pending:
-                    return replies
-                self._mend([(commands[at], replies[at]) for at in pending])
-            except exceptions.AuthenticationError as error:
-                raise Refused(f"Redis at {self.address} refused to log us in: {error}") from None
-            except (*BROKEN, *ELSEWHERE) as error:
-                first_fault = first_fault or time.monotonic()
-                limit = patience.get()
-                limit = self.config.retry_for if limit is None else limit
-                self._forget_connections()
-                if pause and time.monotonic() - first_fault + pause > limit:
-                    raise Unavailable(f"Redis at {self.address} is unavailable: {error}") from None
-                time.sleep(pause)
-                pause = min(pause * 2 or 0.01, 0.5)
-                if self._topology:
-                    with suppress(*BROKEN, *ELSEWHERE):
-                        self._topology.refresh()
+        started, limit = time.monotonic(), patience.get()
+        replies, failed = self._exchange(commands, started, _timeout(limit))
+        if failed:
+            self._recover(commands, replies, started, limit)
+        return replies
 
-    @property
-    def address(self) -> str:
-        return masked(self.config.url)
+    def _located(self, now: float, timeout: float | None) -> Topology:
+        if self._pid != (pid := os.getpid()):
+            self._topology, self._pid = Topology(self.config), pid
+        topology = self._topology
+        if now >= topology.good_until:
+            topology.refresh(timeout)
+        return topology
 
-    def connect(self, key: bytes) -> Connection:
-        """A connection for the caller alone, such as for pub/sub. It opens when first used."""
-        pool = self._located().pool(key)
-        return pool.connection_class(**pool.connection_kwargs)
+    def _exchange(
+        self,
+        commands: Sequence[Command],
+        now: float,
+        timeout: float | None,
+        only: Node | None = None,
+    ) -> tuple[list[Any], bool]:
+        """A reply or an error for each command, and whether there is any error.
 
-    def _located(self) -> Topology:
-        if self._topology is None:
-            self._topology = discover(self.config)
-        return self._topology
-
-    def _exchange(self, commands: Sequence[Command], at: Sequence[int], replies: list[Any]) -> None:
-        """Write to every node before reading from any, so that the nodes work in parallel."""
-        if self._pid != os.getpid():
-            self._idle, self._pid = WeakKeyDictionary(), os.getpid()
+        Writes to every node before reading from any, so that the nodes work in parallel.
+        """
         if counter := meter.get():
             counter.round_trips += 1
-        topology = self._located()
-        batches: dict[ConnectionPool, list[int]] = {}
-        for position in at:
-            batches.setdefault(topology.pool(commands[position].key), []).append(position)
-        busy = []
         try:
-            for pool, positions in batches.items():
-                idle = self._idle.setdefault(pool, [])
-                try:
-                    connection = idle.pop()
-                except IndexError:
-                    connection = pool.connection_class(**pool.connection_kwargs)
-                busy.append((connection, idle, positions))
-                packed = [hiredis.pack_command(commands[each].arguments) for each in positions]
-                connection.send_packed_command([b"".join(packed)], check_health=False)
-            while busy:
-                connection, idle, positions = busy[-1]
-                for position in positions:
-                    try:
-                        replies[position] = connection.read_response()
-                    except exceptions.ResponseError as error:
-                        replies[position] = error
-                if len(idle) < MAX_IDLE_CONNECTIONS:
-                    busy.pop()
-                    idle.append(connection)
-                else:
-                    busy.pop()[0].disconnect()
-        finally:
-            for connection, _, _ in busy:  # replies may be left unread on these
-                connection.disconnect()
+            topology = self._located(now, timeout)
+        except exceptions.RedisError as error:
+            return [error] * len(commands), True
+        if not topology.clustered or only:
+            return _receive(*_send(only or topology.node(b""), commands, timeout), timeout)
+        places: dict[Node, list[int]] = {}
+        for at, each in enumerate(commands):
+            places.setdefault(topology.node(each.key), []).append(at)
+        sent = [_send(node, [commands[at] for at in places[node]], timeout) for node in places]
+        replies: list[Any] = [None] * len(commands)
+        failed = False
+        for positions, batch in zip(places.values(), sent, strict=True):
+            some, faulty = _receive(*batch, timeout)
+            failed |= faulty
+            for at, reply in zip(positions, some, strict=True):
+                replies[at] = reply
+        return replies, failed
 
-    def _mend(self, failures: list[tuple[Command, Exception]]) -> None:
-        """Load the scripts that a server lacks. Raises for any other error reply."""
-        missing = {}
+    def _recover(
+        self, commands: Sequence[Command], replies: list[Any], since: float, limit: float | None
+    ) -> None:
+        """Replace each error with a reply, or raise. What was answered is never sent again."""
+        allowed = self.config.retry_for if limit is None else limit
+        pending: Sequence[int] = range(len(commands))
+        pause, unmoved = 0.0, None
+        while pending := [at for at in pending if isinstance(replies[at], Exception)]:
+            if passing := self._mend([(commands[at], replies[at]) for at in pending]):
+                command, error = passing
+                self.faults += 1
+                self._topology.doubt()
+                # A big slot takes long to move. That is no outage while its keys keep leaving.
+                if limit is None and type(error) in MOVING:
+                    before, unmoved = unmoved, self._keys_in_slot(command.key)
+                    since = since if unmoved == before else time.monotonic()
+                # An idle connection may just have gone stale, so there is always a second try.
+                if pause and time.monotonic() - since + pause > allowed:
+                    raise self._unavailable(error) from None
+                time.sleep(pause)
+                pause = min(pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
+            now = time.monotonic()
+            timeout = _timeout(None if limit is None else since + limit - now)
+            again, _ = self._exchange([commands[at] for at in pending], now, timeout)
+            for at, reply in zip(pending, again, strict=True):
+                replies[at] = self._followed(commands[at], reply, timeout)
+
+    def _mend(self, failures: list[tuple[Command, Exception]]) -> tuple[Command, Exception] | None:
+        """Loads the scripts that a server lacks. Returns a failure that may pass, if any."""
+        missing, passing = {}, None
         for command, error in failures:
-            if isinstance(error, ELSEWHERE):
-                raise error
-            if isinstance(error, exceptions.OutOfMemoryError):
-                raise StoreFull(
-                    f"Redis at {self.address} is out of memory, so nothing was written. "
-                    "Raise maxmemory, shorten the expiry or delete results."
-                )
-            if not (isinstance(error, exceptions.NoScriptError) and command.source):
-                raise Refused(f"Redis at {self.address} answered: {error}") from error
-            missing[command.key, command.source] = ("SCRIPT", "LOAD", command.source)
-        self.run([Command(key, load) for (key, _), load in missing.items()])
+            if isinstance(error, exceptions.NoScriptError) and command.source:
+                missing[command.key, command.source] = ("SCRIPT", "LOAD", command.source)
+            elif refusal := self._refusal(error):
+                raise refusal from None
+            else:
+                passing = command, error
+        if missing:
+            self.run([Command(key, load) for (key, _), load in missing.items()])
+        return passing
 
-    def _forget_connections(self) -> None:
-        """After one fault the idle connections are suspect too. They close when collected."""
-        self.faults += 1
-        self._idle = WeakKeyDictionary()
+    def _followed(self, command: Command, reply: Any, timeout: float | None) -> Any:
+        """A key that has moved ahead of its slot can be read at once. Scripts need all of it."""
+        if type(reply) is not exceptions.AskError or command.source:
+            return reply
+        target = self._topology.at(reply.host, reply.port)
+        asking = (Command(command.key, ("ASKING",)), command)
+        return self._exchange(asking, time.monotonic(), timeout, target)[0][1]
+
+    def _keys_in_slot(self, key: bytes) -> int | None:
+        with suppress(exceptions.RedisError):
+            return int(
+                self._topology.node(key).ask(None, "CLUSTER", "COUNTKEYSINSLOT", key_slot(key))
+            )
+        return None
+
+    def _refusal(self, error: Exception) -> StoreError | None:
+        """What to raise for an error that a retry would not cure."""
+        where = f"Redis at {self.address}"
+        text = str(error).partition(", with args beginning")[0]  # which may be AUTH's
+        if isinstance(error, exceptions.AuthenticationError):
+            return Refused(f"{where} refused to log us in: {text}")
+        if isinstance(error, (*BROKEN, *ELSEWHERE)) or text.startswith(PASSING):
+            return None
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return StoreFull(
+                f"{where} is out of memory, and refused a write whole. "
+                "Raise maxmemory, shorten the expiry or delete results."
+            )
+        if isinstance(error, exceptions.InvalidResponse):
+            return Refused(f"The server at {self.address} does not speak Redis's protocol.")
+        return Refused(f"{where} answered: {text}")
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        reason = "A slot has stopped half-way to another node." if type(error) in MOVING else error
+        return Unavailable(f"Redis at {self.address} is unavailable: {reason}")
+
+
+def _timeout(seconds_left: float | None) -> float | None:
+    """Half, so that there is time for another try on a new connection."""
+    return None if seconds_left is None else max(seconds_left / 2, SHORTEST_TIMEOUT)
+
+
+def _send(
+    node: Node, commands: Sequence[Command], timeout: float | None
+) -> tuple[Node, Connection | Exception, int]:
+    packed = b"".join([pack_command(each.arguments) for each in commands])
+    try:
+        connection = node.borrow(timeout)
+        connection.send_packed_command((packed,), False)
+    except exceptions.RedisError as error:
+        node.idle = []
+        return node, error, len(commands)
+    return node, connection, len(commands)
+
+
+def _receive(
+    node: Node, connection: Connection | Exception, count: int, timeout: float | None
+) -> tuple[list[Any], bool]:
+    """A connection is given back only once all is read. Any other closes when it is collected."""
+    if isinstance(connection, Exception):
+        return [connection] * count, True
+    replies: list[Any] = []
+    failed = lost = False
+    try:
+        if timeout and count:
+            node.expect(connection, timeout)
+        for _ in range(count):
+            try:
+                replies.append(connection.read_response())
+            except exceptions.ResponseError as error:
+                replies.append(error)
+                failed, lost = True, lost or isinstance(error, exceptions.ReadOnlyError)
+    except exceptions.RedisError as error:
+        replies += [error] * (count - len(replies))
+        failed = lost = True
+    if lost:  # the idle connections are suspect too, and the name may now lead elsewhere
+        connection.disconnect()
+        node.idle = []
+    else:
+        node.give_back(connection)
+    return replies, failed

@@ -1,6 +1,7 @@
 """Reading, writing and removing the records of one table by id."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
 from zlib import crc32
@@ -9,12 +10,12 @@ from msgspec.structs import replace
 
 from . import layout
 from .changes import Change, Outcome, milliseconds
-from .errors import Stale
+from .errors import NewerFormat, Refused
 from .keys import Partition, glob_escape
 from .layout import Layout
 from .record import Projection, Row, to_bytes
 from .schema import VERSION, Schema
-from .scripts import Command, Script, command
+from .scripts import Argument, Command, Script, command
 from .server import Server
 
 T = TypeVar("T")
@@ -28,6 +29,9 @@ PIPELINE = 500
 
 STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 ANY_VERSION, NO_RECORD = "", "missing"
+OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+_decode_layout = lru_cache(maxsize=64)(layout.decode)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -45,13 +49,22 @@ class Table:
     @property
     def partitions(self) -> list[Partition]:
         """As many as the store records, or for an empty store, as many as it would be given."""
-        if self._partitions:
-            return self._partitions
-        if stored := self.layouts([self._partition(0)])[0]:
-            self._partitions = [self._partition(n) for n in range(stored.partitions)]
-            return self._partitions
+        return self._partitions or self._look_up_partitions()
+
+    def _look_up_partitions(self) -> list[Partition]:
+        """The second partition is asked too, in case the first has lost its layout."""
+        for number in (0, 1):
+            if stored := self.layouts([self._partition(number)])[0]:
+                if len(known := self._partitions) != stored.partitions:
+                    known = self._partitions = [*map(self._partition, range(stored.partitions))]
+                return known
+        self.forget_partitions()
         count = self.config.partitions or (CLUSTER_PARTITIONS if self.server.clustered else 1)
         return [self._partition(n) for n in range(count)]
+
+    def _outdated(self, partitions: list[Partition]) -> bool:
+        """After a miss: whether the store has been made anew, so that the id belongs elsewhere."""
+        return bool(self._partitions) and len(self._look_up_partitions()) != len(partitions)
 
     def _partition(self, number: int) -> Partition:
         return Partition(self.config.key_prefix, self.schema.name, number)
@@ -61,7 +74,11 @@ class Table:
 
     def layouts(self, partitions: Sequence[Partition]) -> list[Layout | None]:
         stored = self.server.run([command("GET", each.layout) for each in partitions])
-        return [data and layout.decode(data) for data in stored]
+        try:
+            return [data and _decode_layout(data) for data in stored]
+        except NewerFormat:
+            self.forget_partitions()  # so that reads by id look again, and are refused too
+            raise
 
     def record_key(self, id: str) -> bytes:
         """Also the name of the channel on which changes to that record are published."""
@@ -79,15 +96,19 @@ class Table:
 
     def get(self, id: str, fields: tuple[str, ...] | None = None) -> Row | None:
         """The named fields, or all, with the key and `_version`. One `HMGET`."""
-        projection = self.projection(fields)
-        reply = self.server.call(command("HMGET", self.record_key(id), *projection.aliases))
-        return None if reply[0] is None else projection.row(id, reply)
+        projection, partitions, name = self.projection(fields), self.partitions, to_bytes(id)
+        key = _home(name, partitions).records + name
+        (reply,) = self.server.run((Command(key, (b"HMGET", key, *projection.aliases)),))
+        if reply[0] is not None:
+            return projection.row(id, reply)
+        return self.get(id, fields) if self._outdated(partitions) else None
 
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
         """Those of the records that exist, by id."""
         projection, rows = self.projection(fields), {}
         header = (len(projection.aliases), *projection.aliases)
-        steps = self._steps(ids, FETCH_STEP)
+        partitions = self.partitions
+        steps = _steps(ids, partitions, FETCH_STEP)
         while steps:
             replies = self.server.run(
                 [FETCH(home.script_keys, *header, *map(to_bytes, some)) for home, some in steps]
@@ -100,10 +121,17 @@ class Table:
                 if len(records) < len(some):  # the step reached its limit in bytes
                     unfinished.append((home, some[len(records) :]))
             steps = unfinished
+        if len(rows) < len(ids) and self._outdated(partitions):
+            return self.get_many(ids, fields)
         return rows
 
     def write(self, change: Change) -> Outcome:
-        return self.write_many((change,))[0]
+        spelt = change.arguments(self.schema)
+        (reply,) = self.server.run((self._writing(spelt, self._partitions or self.create()),))
+        return self.write_many((change,))[0] if reply == STALE else OUTCOMES[reply]
+
+    def _writing(self, spelt: list[Argument], partitions: list[Partition]) -> Command:
+        return WRITE(_home(spelt[0], partitions).script_keys, len(partitions), self._ttl, *spelt)
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
         """One atomic script call for each change. A bad value stops all before any is sent."""
@@ -113,16 +141,12 @@ class Table:
             pending: Sequence[int] = range(start, min(start + PIPELINE, len(spelt)))
             while pending:
                 partitions = self._partitions or self.create()
-                header = (len(partitions), self._ttl)
-                calls = [
-                    WRITE(_home(spelt[at][0], partitions).script_keys, *header, *spelt[at])
-                    for at in pending
-                ]
+                calls = [self._writing(spelt[at], partitions) for at in pending]
                 for at, reply in zip(pending, self.server.run(calls), strict=True):
                     replies[at] = reply
                 if pending := [at for at in pending if replies[at] == STALE]:
                     self.create()
-        return [Outcome(reply) for reply in replies]
+        return [OUTCOMES[reply] for reply in replies]
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove records and their index entries. Returns the ids of those that existed."""
@@ -134,58 +158,73 @@ class Table:
 
     def remove_versions(self, versions: Mapping[str, str]) -> list[str]:
         """Remove each record only if it still has the given version."""
-        removed = []
-        for steps in batched(self._steps(versions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
+        partitions, removed = self.partitions, []
+        for steps in batched(_steps(versions, partitions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
             calls = [
                 REMOVE(home.script_keys, *(to_bytes(x) for id in some for x in (id, versions[id])))
                 for home, some in steps
             ]
             for (_, some), flags in zip(steps, self.server.run(calls), strict=True):
                 if flags == STALE:
-                    self.layouts(self.partitions)  # raises, as the format is a newer one
+                    self.layouts(partitions)  # raises, as the format is a newer one
                 removed += [id for id, flag in zip(some, flags, strict=True) if flag]
+        if len(removed) < len(versions) and self._outdated(partitions):
+            removed += self.remove_versions(versions)
         return removed
-
-    def _steps(self, ids: Iterable[str], size: int) -> list[tuple[Partition, list[str]]]:
-        partitions = self.partitions
-        if len(partitions) == 1:
-            return [(partitions[0], some) for some in batched(ids, size)]
-        homes: dict[Partition, list[str]] = {}
-        for id in ids:
-            homes.setdefault(_home(to_bytes(id), partitions), []).append(id)
-        return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
     def scan(
         self, partition: Partition, prefix: bytes, glob: bytes = b"*"
     ) -> Iterator[list[bytes]]:
-        """Batches of the key names that match, without `prefix`. A name may come twice."""
-        pattern, cursor, faults = glob_escape(prefix) + glob, None, 0
+        """Batches of the key names that match, without `prefix`. A name may come again.
+
+        A cursor means nothing to another process, so after a restart or a move it begins anew.
+        """
+        pattern, cursor, issuer = glob_escape(prefix) + glob, None, None
         while cursor != b"0":
-            step: Command = SCAN(partition.script_keys, cursor or 0, pattern, SCAN_STEP)
-            resumed, (cursor, keys) = cursor, self.server.call(step)
-            if resumed and faults != self.server.faults:
-                raise Stale("Redis restarted or moved its keys during a scan.")
-            faults = self.server.faults
+            step = SCAN(partition.script_keys, cursor or 0, pattern, SCAN_STEP)
+            following, keys, process = self.server.call(step)
+            process = process or self.server.faults
+            cursor, issuer = None if cursor and process != issuer else following, process
             if keys:
                 yield [key[len(prefix) :] for key in keys]
 
     def create(self) -> list[Partition]:
         """Give each partition a layout, unless it has one. The first sets the pattern."""
-        self.forget_partitions()
-        partitions = self.partitions
-        pattern = Layout.of(len(partitions), layout.wanted(self.config, self.schema))
-        for partition, stored in zip(partitions, self.layouts(partitions), strict=True):
-            if stored is None:
-                # Records without a layout have lost it, and are in none of the new indexes.
-                empty = not any(self.scan(partition, partition.records))
-                indexes = tuple(replace(index, complete=empty) for index in pattern.indexes)
-                stored = replace(pattern, indexes=indexes)
-                if not self.server.call(command("SET", partition.layout, stored.encode(), "NX")):
-                    return self.create()  # another process is at it too
-            if partition.number == 0:
-                pattern = stored
-        self._partitions = partitions
-        return partitions
+        while True:
+            partitions = self._look_up_partitions()
+            found = self.layouts(partitions)
+            fresh = Layout.of(len(partitions), layout.wanted(self.config, self.schema))
+            pattern = next(filter(None, found), fresh)
+            if pattern.partitions != len(partitions):
+                continue  # another process has just begun, with other settings
+            if any(each and each.partitions != len(partitions) for each in found):
+                raise Refused(
+                    f"The keys under {self.config.key_prefix!r} are of two stores with different "
+                    "numbers of partitions. Remove them, or choose another KEY_PREFIX."
+                )
+            lacking = (x for x, stored in zip(partitions, found, strict=True) if stored is None)
+            if all(self._begin(partition, pattern) for partition in lacking):
+                self._partitions = partitions
+                return partitions
+
+    def _begin(self, partition: Partition, pattern: Layout) -> bool:
+        """False if another process came first."""
+        # Records without a layout have lost it, and are in none of the new indexes.
+        empty = not any(self.scan(partition, partition.records))
+        indexes = tuple(replace(index, complete=empty) for index in pattern.indexes)
+        stored = replace(pattern, indexes=indexes).encode()
+        return bool(self.server.call(command("SET", partition.layout, stored, "NX")))
+
+
+def _steps(
+    ids: Iterable[str], partitions: Sequence[Partition], size: int
+) -> list[tuple[Partition, list[str]]]:
+    if len(partitions) == 1:
+        return [(partitions[0], some) for some in batched(ids, size)]
+    homes: dict[Partition, list[str]] = {}
+    for id in ids:
+        homes.setdefault(_home(to_bytes(id), partitions), []).append(id)
+    return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
 
 def _home(id: object, partitions: Sequence[Partition]) -> Partition:

@@ -1,125 +1,263 @@
-"""Which server holds a key: the one server, the primary that Sentinel names, or a cluster node."""
+"""Which server holds a key: the one server, the primary that Sentinel names, or a cluster node.
+
+redis-py makes the connections. Its Sentinel and cluster clients are not used, as they retry by
+their own rules, cannot be hurried, and in some releases put passwords in their errors.
+"""
 
 import re
-from typing import Any, Protocol
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-from redis import ConnectionPool, RedisCluster
+from redis import ConnectionPool, exceptions
 from redis.backoff import NoBackoff
 from redis.connection import SSLConnection, parse_url
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
-from redis.sentinel import Sentinel, SentinelConnectionPool
 
 from .config import Config
-from .errors import ConfigError
+from .errors import ConfigError, Refused
 
-DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 2.0, "socket_timeout": 10.0}
+T = TypeVar("T")
+Connection = Any  # redis-py's connection classes are untyped
+Arguments = dict[str, Any]
+
+DEFAULTS: Arguments = {"socket_connect_timeout": 2.0, "socket_timeout": 10.0}
 # Replies are read as RESP2 bytes, and retrying is `Server`'s job.
-FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False, "retry": Retry(NoBackoff(), 0)}
+FIXED: Arguments = {"protocol": 2, "decode_responses": False, "retry": Retry(NoBackoff(), 0)}
+
+OLDEST_SERVER = 7
+MAX_IDLE_CONNECTIONS = 32
+# After a planned failover the old primary accepts writes, which are then lost, until Sentinel gets
+# round to demoting it. So a busy process asks this often, in seconds, and not only after a fault.
+SENTINEL_LEASE = 0.25
 
 
-class Topology(Protocol):
-    clustered: bool
+class Node:
+    """One server, and the connections to it that are not in use. A `timeout` only ever shortens."""
 
-    def pool(self, key: bytes) -> ConnectionPool: ...
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments = arguments
+        self.idle: list[Connection] = []
+        try:
+            pool = ConnectionPool(**arguments)
+            self._make: Callable[..., Connection] = partial(
+                pool.connection_class, **pool.connection_kwargs
+            )
+            self._make()
+        except (TypeError, ValueError, exceptions.RedisError) as error:
+            reason = str(error).rpartition("() ")[2]
+            raise ConfigError(f"URL or OPTIONS do not suit redis-py: {reason}.") from None
 
-    def refresh(self) -> None:
-        """Learn again where keys are, after a failure."""
+    def __str__(self) -> str:
+        return str(self.arguments.get("path") or "{host}:{port}".format_map(self.arguments))
 
+    def connect(self, timeout: float | None) -> Connection:
+        shorter = {x: min(self.arguments[x] or inf, timeout) for x in DEFAULTS} if timeout else {}
+        connection = self._make(**shorter)
+        connection.connect()
+        return connection
 
-class Single:
-    """One primary. A Sentinel pool asks where it is whenever it connects."""
+    def borrow(self, timeout: float | None) -> Connection:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return self.connect(timeout)
 
-    clustered = False
+    def give_back(self, connection: Connection) -> None:
+        if len(self.idle) < MAX_IDLE_CONNECTIONS:
+            self.idle.append(connection)
+        else:
+            connection.disconnect()
 
-    def __init__(self, pool: ConnectionPool) -> None:
-        self._pool = pool
+    def expect(self, connection: Connection, timeout: float) -> None:
+        """Wait for a reply to begin."""
+        if not connection.can_read(min(connection.socket_timeout or inf, timeout)):
+            raise exceptions.TimeoutError(f"Timeout reading from {self}")
 
-    def pool(self, key: bytes) -> ConnectionPool:
-        return self._pool
-
-    def refresh(self) -> None:
-        pass
-
-
-class Cluster:
-    clustered = True
-
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        arguments = dict(arguments)
-        if arguments.pop("db", 0):
-            raise ConfigError("Redis Cluster has only database 0. End the URL with /0.")
-        secure = arguments.pop("connection_class", None) is SSLConnection
-        self._client = RedisCluster(
-            **{"port": 6379, **arguments}, ssl=secure, require_full_coverage=False
-        )
-
-    def pool(self, key: bytes) -> ConnectionPool:
-        node = self._client.get_node_from_key(key)  # type: ignore[no-untyped-call]
-        pool: ConnectionPool = self._client.get_redis_connection(node).connection_pool
-        return pool
-
-    def refresh(self) -> None:
-        self._client.nodes_manager.initialize()
-
-
-def discover(config: Config) -> Topology:
-    """Connect to the configured URL and find out what is behind it."""
-    if config.url.startswith("sentinel://"):
-        return Single(_sentinel_pool(config))
-    arguments = connection_arguments(config.url, config)
-    pool = ConnectionPool(**arguments)
-    connection = pool.connection_class(**pool.connection_kwargs)
-    try:
-        connection.send_command("HELLO", 2)  # type: ignore[no-untyped-call]
-        hello = connection.read_response()
-    finally:
-        connection.disconnect()  # type: ignore[no-untyped-call]
-    mode = hello[hello.index(b"mode") + 1]
-    return Cluster(arguments) if mode == b"cluster" else Single(pool)
+    def ask(self, timeout: float | None, *arguments: object) -> Any:
+        """A question that a live server answers as soon as it would accept a connection."""
+        connection = self.borrow(timeout)
+        try:
+            connection.send_command(*arguments, check_health=False)
+            self.expect(
+                connection, min(self.arguments["socket_connect_timeout"] or 2, timeout or 2)
+            )
+            reply = connection.read_response()
+        except BaseException:
+            connection.disconnect()
+            self.idle = []
+            raise
+        self.give_back(connection)
+        return reply
 
 
-def connection_arguments(url: str, config: Config) -> dict[str, Any]:
+class Topology:
+    """Connects to nothing until `refresh`, which is due whenever the clock is past `good_until`."""
+
+    def __init__(self, config: Config) -> None:
+        self.good_until = 0.0
+        self.clustered = False
+        self._owners: list[Node] = []  # the primary, or one for each slot
+        self._sentinel: tuple[str, int] | None = None  # the primary's name, and the least peers
+        self._nodes: dict[tuple[str, int], Node] = {}
+        urls = split(config.url)
+        self._arguments = connection_arguments(urls[0], config)
+        if config.url.startswith("sentinel://"):
+            self._guides = self._sentinels([connection_arguments(url, config) for url in urls])
+            Node(self._arguments)
+        else:
+            self._guides = [Node(self._arguments)]
+        self._seeds = list(self._guides)
+
+    def _sentinels(self, each: list[Arguments]) -> list[Node]:
+        """As in Celery, the URLs name the sentinels but their password is the primary's."""
+        primary = self._arguments
+        if not (name := primary.pop("master_name", None)):
+            raise ConfigError('A sentinel:// URL needs "OPTIONS": {"master_name": "mymaster"}.')
+        self._sentinel = (name, int(primary.pop("min_other_sentinels", None) or 0))
+        own = primary.pop("sentinel_kwargs", None) or {}
+        shared = {key: primary[key] for key in primary if key.startswith(("ssl_", "socket_"))}
+        shared["ssl"] = primary.get("connection_class") is SSLConnection or None
+        arguments = _secured({**shared, **own, **FIXED})
+        return [Node({**arguments, "host": one["host"], "port": one["port"]}) for one in each]
+
+    @property
+    def known(self) -> bool:
+        return bool(self._owners)
+
+    def node(self, key: bytes) -> Node:
+        owners = self._owners
+        return owners[key_slot(key)] if len(owners) > 1 else owners[0]
+
+    def at(self, host: str, port: int) -> Node:
+        if (known := self._nodes.get((host, port))) is None:
+            known = self._nodes[host, port] = Node({**self._arguments, "host": host, "port": port})
+        return known
+
+    def doubt(self) -> None:
+        """After a fault. Whoever gave the last answer may be cut off, so another is asked first."""
+        self.good_until = 0.0
+        self._guides = self._guides[1:] + self._guides[:1]
+
+    def refresh(self, timeout: float | None) -> None:
+        """If nobody answers, what was known before is worth a try."""
+        started = time.monotonic()
+        try:
+            if not (self._sentinel or self._owners):
+                self._greet(self._guides[0], timeout)
+            if self._sentinel:
+                self._owners = [self._first_answer(self._primary, timeout)]
+            elif self.clustered:
+                self._owners = self._first_answer(self._slots, timeout)
+            else:
+                self._owners = self._guides
+        except exceptions.RedisError:
+            if not self._owners:
+                raise
+        now = time.monotonic()  # slow sentinels are asked less often
+        self.good_until = now + max(SENTINEL_LEASE, 10 * (now - started)) if self._sentinel else inf
+
+    def _greet(self, node: Node, timeout: float | None) -> None:
+        hello = node.ask(timeout, "HELLO", 2)
+        version, mode = (hello[hello.index(name) + 1].decode() for name in (b"version", b"mode"))
+        if mode == "sentinel":
+            raise ConfigError(f"{node} is a sentinel, so its URL must start with sentinel://.")
+        if int(version.partition(".")[0]) < OLDEST_SERVER:
+            raise Refused(
+                f"Redis at {node} is version {version}. "
+                f"ResultQL needs Redis {OLDEST_SERVER}.0 or later, or Valkey."
+            )
+        self.clustered = mode == "cluster"
+
+    def _first_answer(self, ask: Callable[[Node, float | None], T], timeout: float | None) -> T:
+        *others, last = guides = self._guides
+        for position, guide in enumerate(others):
+            with suppress(exceptions.RedisError):
+                self._guides = guides[position:] + guides[:position]
+                return ask(guide, timeout)
+        self._guides = [last, *others]
+        return ask(last, timeout)
+
+    def _primary(self, sentinel: Node, timeout: float | None) -> Node:
+        assert self._sentinel
+        name, least_peers = self._sentinel
+        if not (address := sentinel.ask(timeout, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)):
+            raise exceptions.ResponseError(f"The sentinel at {sentinel} knows no master {name!r}.")
+        if least_peers and len(sentinel.ask(timeout, "SENTINEL", "SENTINELS", name)) < least_peers:
+            raise exceptions.ConnectionError(f"The sentinel at {sentinel} has too few peers.")
+        primary = self.at(address[0].decode(), int(address[1]))
+        if not self._owners:
+            self._greet(primary, timeout)
+        return primary
+
+    def _slots(self, guide: Node, timeout: float | None) -> list[Node]:
+        owners = [guide] * REDIS_CLUSTER_HASH_SLOTS  # which will say that a slot is not served
+        members = []
+        for first, last, *copies in guide.ask(timeout, "CLUSTER", "SLOTS"):
+            nodes = [
+                self.at(host.decode() if host else guide.arguments["host"], port)
+                for host, port, *_ in copies
+            ]
+            owners[first : last + 1] = nodes[:1] * (last + 1 - first)
+            members += nodes
+        self._guides = list(dict.fromkeys((guide, *members, *self._seeds)))
+        return owners
+
+
+def validate(config: Config) -> None:
+    """Raises ConfigError for a URL or options that no connection could be made with."""
+    Topology(config)
+
+
+def connection_arguments(url: str, config: Config) -> Arguments:
     """redis-py's arguments for a URL in its own spelling or in Celery's."""
-    url = re.sub(r"^(redis\+)?socket://", "unix://", url).replace("virtual_host=", "db=")
+    spelt = re.sub(r"^(redis\+)?socket://", "unix://", url).replace("virtual_host=", "db=")
     try:
-        parsed = parse_url(url.replace("sentinel://", "redis://", 1))  # type: ignore[no-untyped-call]
+        parsed = parse_url(spelt.replace("sentinel://", "redis://", 1))  # type: ignore[no-untyped-call]
+        if not spelt.startswith("unix://"):
+            # redis-py would take the first half of such a password for the host and port.
+            parts = urlsplit(spelt)
+            if "@" in parts.fragment + parts.query.partition("=")[0]:
+                raise ValueError
+            int(parts.path.strip("/") or 0)
     except ValueError:
         raise ConfigError(
-            f"URL {masked(url)} cannot be read. Check its port and options, and percent-encode "
-            "any / ? or # in the password."
+            f"URL {masked(url)} cannot be read. Check its port, database number and options, and "
+            "percent-encode any / ? or # in the password."
         ) from None
-    arguments = {**DEFAULTS, **config.options, **parsed, **FIXED}
+    address = {"host": "localhost", "port": 26379 if url.startswith("sentinel") else 6379}
+    defaults = DEFAULTS if "path" in parsed else DEFAULTS | address
+    return _secured({**defaults, **config.options, **parsed, **FIXED})
+
+
+def _secured(arguments: Arguments) -> Arguments:
+    """Any `ssl_` argument asks for TLS, unless `ssl` is False."""
+    if (secure := arguments.pop("ssl", None)) is False and "connection_class" not in arguments:
+        return {name: value for name, value in arguments.items() if not name.startswith("ssl_")}
     if isinstance(required := arguments.get("ssl_cert_reqs"), str):
         arguments["ssl_cert_reqs"] = required.lower().removeprefix("cert_")
-    if arguments.pop("ssl", False) or any(name.startswith("ssl_") for name in arguments):
+    if secure or any(name.startswith("ssl_") for name in arguments):
         arguments["connection_class"] = SSLConnection
     return arguments
 
 
-def _sentinel_pool(config: Config) -> ConnectionPool:
-    """As in Celery, the URLs name the sentinels but their password and database the primary's."""
-    each = [connection_arguments(url.strip(), config) for url in config.url.split(";") if url]
-    addresses = [(one.pop("host", "localhost"), one.pop("port", 26379)) for one in each]
-    primary = each[0]
-    if not (name := primary.pop("master_name", None)):
-        raise ConfigError('A sentinel:// URL needs "OPTIONS": {"master_name": "mymaster"}.')
-    primary["ssl"] = primary.pop("connection_class", None) is SSLConnection
-    shared = {key: primary[key] for key in primary if key.startswith(("ssl", "socket_", "retry"))}
-    own = primary.pop("sentinel_kwargs", None) or {}
-    sentinel = Sentinel(  # type: ignore[no-untyped-call]
-        addresses, primary.pop("min_other_sentinels", 0), sentinel_kwargs={**shared, **own}
-    )
-    if not primary["ssl"]:
-        del primary["ssl"]
-    return SentinelConnectionPool(name, sentinel, **primary)  # type: ignore[no-untyped-call]
+def split(url: str) -> list[str]:
+    """Several sentinels share one URL."""
+    if not url.startswith("sentinel://"):
+        return [url]
+    return re.split(r"\s*;\s*(?=sentinel://)", url.rstrip("; "))
 
 
 def masked(url: str) -> str:
     """The URL, or the list of Sentinel URLs, without any password."""
-    parts = re.split(r";(?=\s*sentinel://)", url)
-    hidden = (re.sub(r"(://[^:@/]*):.*@", r"\1:**@", part, flags=re.DOTALL) for part in parts)
-    return ";".join(re.sub(r"(password=)[^&]*", r"\1**", part) for part in hidden)
+    hidden = (re.sub(r"(password=)[^&]*", r"\1**", part) for part in split(url))
+    return ";".join(re.sub(r"(?s)://([^:@/]*:)?.*@", r"://\1**@", part) for part in hidden)
 
 
 def database(config: Config) -> int:
-    return int(connection_arguments(config.url.split(";sentinel")[0], config).get("db", 0))
+    return int(connection_arguments(split(config.url)[0], config).get("db", 0))

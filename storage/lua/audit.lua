@@ -1,0 +1,150 @@
+#!lua flags=no-writes
+-- One bounded step of comparing a ledger with the records. ARGV: the ledger's name, the step and
+-- its arguments. A row is judged within one call, so a live writer cannot make it look wrong.
+-- Replies with where to resume, then a kind of drift and an id for each finding.
+--include partition
+--include pages
+local STEP_ROWS, STEP_BYTES, STEP_MEMBERS, STEP_BLOCKS = 48, 262144, '100', 2
+
+local layout, index = read_layout() or {}, nil
+for _, each in ipairs(layout.indexes or {}) do
+  if each.name == ARGV[1] then index = each end
+end
+if not index then return STALE end
+
+local at, now = base .. 'i:' .. index.name .. ':', math.floor(clock() / 1000)
+local reply, steps = {'0'}, {}
+
+local function report(kind, id)
+  reply[#reply + 1] = kind
+  reply[#reply + 1] = id
+end
+
+local function entries(alias, page)
+  local column, found, from = call('GET', text_key(at, alias, page)) or '', {}, 1
+  while from <= #column do
+    local after = skip_entries(column, from, 1)
+    found[#found + 1], from = string.sub(column, from, after - 1), after
+  end
+  return found
+end
+
+local function in_set(key, id, score)
+  return index.order == cjson.null or tonumber(call('ZSCORE', key, id)) == tonumber(score)
+end
+
+local function agrees(id, row, cells, texts, position)
+  local expires = call('PEXPIRETIME', record_key(id))
+  local score = row[index.order]
+  if cells[2] ~= (expires > 0 and expires or math.huge) or not in_set(at .. 'all', id, score) then
+    return false
+  end
+  for i, alias in ipairs(index.tags) do
+    local value, code = row[alias], decimal(cells[2 + i])
+    if call('HEXISTS', at .. 'counts:' .. alias, value or NULL) == 0 then
+      return false
+    elseif not value then
+      if code ~= '0' then return false end
+    elseif call('HGET', at .. 'codes', alias .. ':' .. value) ~= code
+      or call('HGET', at .. 'values', alias .. ':' .. code) ~= value
+      or value ~= index.common[alias] and not in_set(at .. 's:' .. alias .. ':' .. value, id, score) then
+      return false
+    end
+  end
+  for i, alias in ipairs(index.numbers) do
+    local cell = cells[2 + #index.tags + i]
+    if (cell == cell and cell or nil) ~= tonumber(row[alias]) then return false end
+  end
+  for i, alias in ipairs(index.texts) do
+    if texts[i][position] ~= text_entry(row[alias]) then return false end
+  end
+  return true
+end
+
+-- The rows of a page from a slot on, against their records.
+function steps.page(first, page)
+  local rows, width = call('GET', at .. 'c:' .. page) or '', struct.size(index.cells)
+  local ids, texts, seen, bytes = entries('id', page), {}, 0, 0
+  for i, alias in ipairs(index.texts) do texts[i] = entries(alias, page) end
+  local due = tonumber(call('ZSCORE', at .. 'due', page)) or math.huge
+  for position = 1, math.min(#rows / width, #ids) do
+    local cells = {struct.unpack(index.cells, rows, (position - 1) * width + 1)}
+    if cells[1] >= tonumber(first) then
+      if seen == STEP_ROWS or bytes > STEP_BYTES then return decimal(cells[1]) end
+      local id = string.sub(ids[position], 1, -2)
+      local row = read_record(record_key(id), layout.watched)
+      if not row then
+        if cells[2] > now or due > cells[2] then report('ghost', id) end
+      elseif tonumber(call('HGET', at .. 'places', id)) ~= page * PAGE_ROWS + cells[1]
+        or due > cells[2]
+        or not agrees(id, row, cells, texts, position) then
+        report('wrong', id)
+      end
+      seen = seen + 1
+      for _, value in pairs(row or {}) do bytes = bytes + #value end
+    end
+  end
+end
+
+local function has_row(id)
+  local place = call('HGET', at .. 'places', id)
+  if not place then return false end
+  local page, position = pages.find(at, index, place)
+  if not page or call('HEXISTS', at .. 'blocks', decimal(page / BLOCK_PAGES)) == 0 then return false end
+  local ids = call('GET', text_key(at, 'id', page)) or ''
+  local from = skip_entries(ids, 1, position)
+  return string.sub(ids, from, from + #id) == id .. END
+end
+
+function steps.records(...)
+  for _, id in ipairs({...}) do
+    if not has_row(id) and call('EXISTS', record_key(id)) == 1 then report('missing', id) end
+  end
+end
+
+function steps.places(cursor)
+  local step = call('HSCAN', at .. 'places', cursor, 'COUNT', STEP_MEMBERS)
+  for i = 1, #step[2], 2 do
+    local id = step[2][i]
+    if call('EXISTS', record_key(id)) == 0 and not has_row(id) then report('ghost', id) end
+  end
+  return step[1]
+end
+
+-- The members of one sorted set, which must each have a row, and the set's value if it has one.
+function steps.set(cursor, name)
+  local step = call('ZSCAN', at .. name, cursor, 'COUNT', STEP_MEMBERS)
+  local alias, value = string.match(name, '^s:([^:]+):(.*)$')
+  for i = 1, #step[2], 2 do
+    local id = step[2][i]
+    if call('EXISTS', record_key(id)) == 0 then
+      if not has_row(id) then report('ghost', id) end
+    elseif alias and call('HGET', record_key(id), alias) ~= value then
+      report('wrong', id)
+    end
+  end
+  return step[1]
+end
+
+if ARGV[2] ~= 'counts' then
+  reply[1] = steps[ARGV[2]](unpack(ARGV, 3)) or '0'
+  return reply
+end
+
+-- At one moment: every block's version, the pages of a few that the caller does not have, and a
+-- step through a tag's counts with their codes. ARGV[5] is the versions that it has, as JSON.
+local alias, known, blocks = ARGV[3], cjson.decode(ARGV[5]), call('HGETALL', at .. 'blocks')
+local changed, counted = {}, {}
+for i = 1, #blocks, 2 do
+  if known[blocks[i]] ~= blocks[i + 1] and #changed < STEP_BLOCKS then
+    local keys = {}
+    for j = 1, BLOCK_PAGES do keys[j] = at .. 'c:' .. decimal(blocks[i] * BLOCK_PAGES + j - 1) end
+    changed[#changed + 1] = {blocks[i], call('MGET', unpack(keys))}
+  end
+end
+local step = call('HSCAN', at .. 'counts:' .. alias, ARGV[4], 'COUNT', '500')
+for i = 1, #step[2], 2 do
+  local value = step[2][i]
+  counted[#counted + 1] = {value, step[2][i + 1], call('HGET', at .. 'codes', alias .. ':' .. value)}
+end
+return {blocks, changed, step[1], counted}
