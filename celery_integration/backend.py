@@ -278,10 +278,8 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not (request.id and request.group):
             return
-        chord, payload = (
-            self._chord(request.group),
-            self._dump(self.encode_result(result, state), state),
-        )
+        chord = self._chord(request.group)
+        payload = self._dump(self.encode_result(result, state), state)
         if chord.report(Part(_id(request.id), request.group_index, state, payload)):
             with chord.claimed():
                 dispatch(self, chord, maybe_signature(request.chord, app=self.app))

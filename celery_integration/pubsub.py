@@ -35,7 +35,6 @@ class Listener:
         if not self.live:  # there was no idle one, or it had gone stale
             with suppress(*FAULTS):
                 self._connection = self._server.connect(next(iter(channels)))
-                self._connection.connect()  # only this asks Sentinel where the primary is
                 self.live = True
                 self.send("SUBSCRIBE", channels)
 

@@ -30,8 +30,6 @@ ACCESS = {
 ADDRESS = {"host": "redis_host", "port": "redis_port", "db": "redis_db"}
 SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
-HASTY_TIMEOUTS = {"socket_timeout": 0.5, "socket_connect_timeout": 0.5}
-
 
 def django_config() -> Config:
     from django.conf import settings  # a worker without Django never gets here
@@ -70,13 +68,6 @@ def locator(conf: Any, url: str | None) -> Callable[[], Store]:
         store = open_store(celery_config(conf, url))
         return lambda: store
     return partial(_django_store, tuple(_chosen(conf, TUNING).items()))
-
-
-@cache
-def hasty(store: Store) -> Store:
-    """The same store, for callers that cannot wait on a server that has stopped answering."""
-    options = {**store.config.options, **HASTY_TIMEOUTS}
-    return open_store(replace(store.config, options=options, retry_for=0))
 
 
 def _under_django() -> bool:

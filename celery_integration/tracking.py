@@ -26,7 +26,7 @@ from .arguments import UNMASKED, fingerprint, is_masked
 from .payloads import to_json
 from .requests import attempt_of, begin_attempt, describe, stamps_of
 from .results import QUEUED
-from .settings import hasty
+from .waiting import patience_of
 
 if TYPE_CHECKING:
     from .backend import ResultQLBackend
@@ -50,12 +50,15 @@ _resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 
 def withdraw(store: Store, task_id: str) -> None:
     """Remove the PENDING row of a task that will store no result, even if it is yet to come."""
-    row = store.tasks.get(task_id, ("status",))
-    if row is None and store.config.track_pending:
-        store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
+    try:
         row = store.tasks.get(task_id, ("status",))
-    if row and row["status"] == states.PENDING:
-        store.tasks.remove_versions({task_id: row[VERSION.name]})
+        if row is None and store.config.track_pending:
+            store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
+            row = store.tasks.get(task_id, ("status",))
+        if row and row["status"] == states.PENDING:
+            store.tasks.remove_versions({task_id: row[VERSION.name]})
+    except StoreError as error:  # no reason to fail a task that wants nothing stored
+        logger.warning("Task %s may stay listed as queued: %s", task_id, error)
 
 
 def _withdrawn(store: Store, task_id: str) -> bytes:
@@ -114,7 +117,7 @@ def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
 
 
 def _record(backend: "ResultQLBackend", request: Any) -> None:
-    store, task_id = hasty(backend.store), str(request.id)
+    store, task_id = backend.store, str(request.id)
     if time.monotonic() < _resting_until.get(store, 0):
         return
     values = {**describe(backend.app, request, store.config, backend.extended), **QUEUED}
@@ -122,12 +125,15 @@ def _record(backend: "ResultQLBackend", request: Any) -> None:
         values["meta"] = to_json(stamps, default=repr)
     lifetime = backend.expiry.lifetime(states.PENDING, values.get("eta"))
     try:
-        guard = if_new_without(_withdrawn(store, task_id))
-        change = Change(task_id, values, guard, lifetime, to_bytes(states.PENDING))
-        listeners.saved(store.tasks, change, store.tasks.write(change))
+        with patience_of(0):
+            guard = if_new_without(_withdrawn(store, task_id))
+            change = Change(task_id, values, guard, lifetime, to_bytes(states.PENDING))
+            outcome = store.tasks.write(change)
     except StoreError as error:
         _resting_until[store] = time.monotonic() + REST_AFTER_FAULT
         logger.warning("Queued tasks go unrecorded for %g s: %s", REST_AFTER_FAULT, error)
+    else:
+        listeners.saved(store.tasks, change, outcome)
 
 
 def _before_run(task: Any, **_: Any) -> None:

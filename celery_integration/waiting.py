@@ -7,7 +7,7 @@ only make a waiter prompt. It also reads the rows now and then, so a lost one co
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from math import inf
 from typing import Any
 
@@ -22,11 +22,9 @@ from resultql.storage.store import Store
 
 from .pubsub import Listener
 from .results import FIELDS, announced_row
-from .settings import hasty
 
 # Seconds between readings: with a subscription, without one, and in addition for each task.
 REREAD, REREAD_UNSUBSCRIBED, REREAD_PER_TASK = 1.0, 0.25, 0.0005
-SHORT_WAIT = 30.0  # seconds; a wait below this cannot afford the usual socket timeouts
 
 
 class Watch:
@@ -141,7 +139,7 @@ def follow(
     interval = max(0.5 if interval is None else interval, 0.001)
     start = time.monotonic()
     deadline, tick, iterations = inf if timeout is None else start + timeout, start + interval, 0
-    watch = Watch(hasty(store) if timeout is not None and timeout < SHORT_WAIT else store, final)
+    watch = Watch(store, final)
     watch.add(ids)
     with closing(watch):
         yield from _before(deadline, watch.read)
@@ -162,10 +160,17 @@ def _before(deadline: float, step: Callable[..., list[Row]], *arguments: Any) ->
     """A wait with a timeout bears with an outage for just that long."""
     if deadline == inf:
         return step(*arguments)
-    token = patience.set(max(deadline - time.monotonic(), 0))
     try:
-        return step(*arguments)
+        with patience_of(max(deadline - time.monotonic(), 0)):
+            return step(*arguments)
     except Unavailable as error:
         raise TimeoutError(f"The operation timed out. {error}") from error
+
+
+@contextmanager
+def patience_of(seconds: float) -> Iterator[None]:
+    token = patience.set(seconds)
+    try:
+        yield
     finally:
         patience.reset(token)

@@ -69,6 +69,12 @@ def test_a_late_row_does_not_outlive_an_ignored_result(app, store, quick_worker)
     assert store.tasks.get("t") is None
 
 
+def test_an_outage_does_not_fail_a_task_whose_result_is_ignored(new_app, tmp_path, caplog):
+    app = new_app({"URL": f"unix://{tmp_path}/none", "RETRY_FOR": 0})
+    app.backend.mark_as_done("t", 1, Context(id="t"), False)
+    assert "Task t may stay listed as queued" in caplog.text
+
+
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_publishing_goes_on_without_redis(new_app, caplog, fault):
     with LocalServer() as server:
