@@ -4,9 +4,13 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import models
+from django.db.models.signals import class_prepared
+from django.dispatch import receiver
 from django.utils import timezone
 
-from .queryset import ResultQuerySet
+from .queryset import ResultQuerySet, adopted
+
+BASE_MANAGER = "_stored"  # its own, so that a proxy may give `objects` a filter
 
 
 class ResultManager(models.Manager.from_queryset(ResultQuerySet)):  # type: ignore[misc]
@@ -26,6 +30,18 @@ class ResultManager(models.Manager.from_queryset(ResultQuerySet)):  # type: igno
 
     def _store(self, id: str, **values: Any) -> Any:
         return self.update_or_create(values, pk=id)[0]
+
+
+@receiver(class_prepared)
+def _adopt_managers(sender: Any, **details: Any) -> None:
+    """Managers that were written for a SQL model work on a proxy of ours, unchanged."""
+    if sender._meta.proxy and isinstance(
+        sender._meta.managers_map.get(BASE_MANAGER), ResultManager
+    ):
+        for manager in sender._meta.managers:  # copies, so a shared abstract base keeps its own
+            manager._queryset_class = adopted(manager._queryset_class)
+            manager._set_creation_counter()  # keeps their order, and so which is the default
+        sender._meta.local_managers = list(sender._meta.managers)
 
 
 class TaskResultManager(ResultManager):

@@ -11,7 +11,7 @@ from resultql.storage.schema import GROUPS, TASKS
 
 from .base import StoredModel
 from .fields import Duration, KeyAlias
-from .managers import GroupResultManager, TaskResultManager
+from .managers import BASE_MANAGER, GroupResultManager, ResultManager, TaskResultManager
 
 OPTIONAL: dict[str, Any] = {"null": True, "blank": True, "default": None}
 
@@ -19,10 +19,12 @@ OPTIONAL: dict[str, Any] = {"null": True, "blank": True, "default": None}
 class Result(StoredModel):
     id = KeyAlias(_("ID"), max_length=255)
 
+    _stored: ClassVar[ResultManager] = ResultManager()
+
     class Meta:
         abstract = True
         managed = False
-        base_manager_name = "objects"
+        base_manager_name = BASE_MANAGER
         ordering = ["-date_done"]
 
 

@@ -1,6 +1,7 @@
 """A real QuerySet. Reads are Django's own; the methods here are those that would reach for SQL."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, NoReturn, Self, TypeVar
 
 from django.core.exceptions import FieldError
@@ -191,6 +192,24 @@ class ResultQuerySet(models.QuerySet[M]):
             "select_for_update()",
             "Use filter(...).update(...), which rechecks each row atomically.",
         )
+
+
+@cache
+def adopted(kind: type) -> type:
+    """A class of QuerySet with the same methods, on top of ours."""
+    if issubclass(kind, ResultQuerySet):
+        return kind
+    if kind is models.QuerySet:
+        return ResultQuerySet
+
+    def reduce(self: Any) -> Any:
+        return _unpickled, (kind,), self.__getstate__()
+
+    return type(kind.__name__, (kind, ResultQuerySet), {"__reduce__": reduce})
+
+
+def _unpickled(kind: type) -> Any:
+    return object.__new__(adopted(kind))
 
 
 def _check_batch_size(size: int | None) -> None:

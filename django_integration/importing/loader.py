@@ -17,6 +17,7 @@ from resultql.storage.schema import VERSION, Schema
 from resultql.storage.table import Table, batched
 
 BATCH, WRITERS = 1000, 3
+UNFIT = (BadValue, TypeError)  # the second from deriving a field from what is not text
 # What belongs to one state, and so goes when a newer one lacks it. The rest is kept.
 OF_A_STATE = ("result", "traceback")
 
@@ -110,7 +111,7 @@ class Loader:
         else:
             try:
                 outcomes = self.table.write_many(changes)
-            except BadValue:  # nothing was sent
+            except UNFIT:  # nothing was sent
                 changes = [each for each in changes if self._fits(each, tally)]
                 outcomes = self.table.write_many(changes)
             made = [change for change, done in zip(changes, outcomes, strict=True) if done]
@@ -121,7 +122,7 @@ class Loader:
     def _fits(self, change: Change, tally: Tally) -> bool:
         try:
             change.arguments(self.table.schema)
-        except BadValue as error:
+        except UNFIT as error:
             self._skip(Unreadable(change.id, str(error)), tally)
             return False
         return True

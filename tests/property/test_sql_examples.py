@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -75,6 +76,11 @@ def workers(tasks, **conditions):
     return tasks.filter(**conditions).values("worker").order_by()
 
 
+def bilateral(tasks):
+    with register_lookup(models.CharField, fn.Upper), patch.object(fn.Upper, "bilateral", True):
+        return list(tasks.filter(Q(task_name__upper="mail.SEND") | Q(worker__upper__in=["w2"])))
+
+
 def through_transforms(tasks):
     with register_lookup(models.CharField, fn.Length, fn.Lower):
         return list(tasks.filter(task_name__length__gt=2, task_name__lower__startswith="mail"))
@@ -123,6 +129,7 @@ QUESTIONS = {
     "lookups as conditions": lambda t: t.filter(
         GreaterThan(F("retries"), 0), Exact(F("queue"), "w1")
     ),
+    "transforms of both sides": bilateral,
     "registered transforms": through_transforms,
     "conditions as values": lambda t: t.annotate(a=Q(worker="w1"), b=~F("a")).values("a", "b"),
     "three-way xor": lambda t: t.filter(Q(worker="w1") ^ Q(retries=0) ^ Q(queue="w1")),

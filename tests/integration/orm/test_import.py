@@ -151,6 +151,18 @@ def test_unreadable_rows_are_reported_and_the_rest_go_on(add):
     assert set(TaskResult.objects.in_bulk()) == {"a", "z"}
 
 
+def test_the_table_of_an_older_release(add):
+    add("a")
+    rename = f"ALTER TABLE {old.TaskResult._meta.db_table} RENAME COLUMN %s TO %s"
+    with connection.cursor() as cursor:
+        cursor.execute(rename % ("date_created", "absent"))
+        try:
+            run()
+        finally:
+            cursor.execute(rename % ("absent", "date_created"))
+    assert TaskResult.objects.get().date_created == NOON
+
+
 def test_progress_is_shown_on_a_terminal(add, monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):
@@ -198,6 +210,14 @@ def test_from_the_stock_backend(app, stock, server, client, conf):
     assert TaskResult.objects.get(pk="running").result == "9"
 
 
+def test_msgpack_stays_msgpack(app, stock, server):
+    pytest.importorskip("msgpack")
+    app.conf.result_accept_content = ["msgpack"]
+    stock(result_serializer="msgpack").mark_as_done("packed", {"raw": b"\xff"})
+    run("--from-redis", server.url)
+    assert app.AsyncResult("packed").result == {"raw": b"\xff"}
+
+
 def test_a_prefix_and_since_with_the_stock_backend(stock, server):
     stock().mark_as_done("other", 1)
     stock(result_backend_transport_options={"global_keyprefix": "a*"}).mark_as_done("ours", 1)
@@ -217,11 +237,12 @@ def test_pickles_are_never_loaded(stock, server, client, tmp_path):
         "celery-task-meta-packed",
         stock(result_serializer="pickle", result_compression="gzip").encode(MakesAFolder()),
     )
-    for number, junk in enumerate([b"", b"{", b"[]", b'{"result": 1, "status": 5}']):
+    odd = b'{"result": 1, "status": "SUCCESS", "traceback": 5}'
+    for number, junk in enumerate([b"", b"{", b"[]", b'{"result": 1, "status": 5}', odd]):
         client.set(f"celery-task-meta-{number}", junk)
     stock().mark_as_done("fine", 1)
     output, errors = run("--from-redis", server.url)
-    assert "Tasks: 1 imported, 0 already up to date, 6 unreadable" in output
+    assert "Tasks: 1 imported, 0 already up to date, 7 unreadable" in output
     assert "'pickled': It is neither JSON nor msgpack" in errors
     assert not (tmp_path / "loaded").exists()
 

@@ -193,14 +193,20 @@ def test_dumpdata_can_be_loaded_again(tasks):
     assert list(tasks.values()) == before
 
 
+class Retried(models.QuerySet):
+    def retried(self):
+        return self.filter(retries__gt=4)
+
+
 @isolate_apps("resultql.django_integration")
-def test_proxy_models(tasks):
-    class Failures(models.Manager.from_queryset(ResultQuerySet)):
+def test_proxy_models_with_managers_written_for_sql(tasks):
+    class Failures(models.Manager):
         def get_queryset(self):
             return super().get_queryset().filter(status="FAILURE")
 
     class Failure(TaskResult):
         objects = Failures()
+        everything = Retried.as_manager()
 
         class Meta:
             proxy = True
@@ -208,7 +214,12 @@ def test_proxy_models(tasks):
             ordering = ["retries"]
 
     assert ids(Failure.objects.all()) == "1f 4b"
-    Failure.objects.create(task_id="x", status="FAILURE").refresh_from_db()
+    assert Failure._default_manager.count() == 2
+    assert ids(Failure.everything.retried()) == "6c"
+    copied = pickle.loads(pickle.dumps(type(Failure.everything.all())(TaskResult)))
+    assert ids(copied.retried()) == "6c"
+    Failure.objects.create(task_id="y", status="SUCCESS").refresh_from_db()
+    Failure.objects.create(task_id="x", status="FAILURE")
     assert type(Failure.objects.get(pk="x")) is Failure
     assert Failure.objects.all().delete() == (3, {"resultql.Failure": 3})
 
