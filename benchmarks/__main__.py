@@ -48,17 +48,19 @@ def main() -> int:
         for title, section in SECTIONS.items()
         for operation in section
         if options.only.search(f"{title}: {operation.name}")
+        and not set(options.subjects).isdisjoint(operation.subjects)
     ]
     if not operations:
-        parser.error(f"no operation matches {options.only.pattern!r}")
+        parser.error(f"no operation of these subjects matches {options.only.pattern!r}")
+    needed = {key for operation in operations for key in operation.subjects} & {*options.subjects}
     if keep := options.keep and options.keep.resolve():
         keep.mkdir(parents=True, exist_ok=True)
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 
-    print(report.preface(options.subjects))
+    print(report.preface(needed))
     runs = []
     for shape, rows in product(options.shapes, options.sizes):
-        subjects = [subject() for key, subject in SUBJECTS.items() if key in options.subjects]
+        subjects = [subject() for key, subject in SUBJECTS.items() if key in needed]
         data, limits = (
             Dataset(shape, rows, midnight),
             {"budget": options.budget, "cutoff": options.cutoff},

@@ -121,15 +121,15 @@ def checksum(rows: Any) -> int:
 QUERIES = [
     Operation("Get by id", by_id, QUERY),
     listing("newest first", Q()),
-    listing("one status", FAILED),
+    listing("one status", FAILED, "broad"),
     listing("the commonest status", SUCCEEDED, "broad"),
     listing("two tags", FAILED & Q(task_name=COMMON)),
     listing("two common tags", SUCCEEDED & Q(task_name=TOP), "broad"),
     listing("OR of tags", FAILED | Q(task_name=COMMON), "broad"),
     listing("NOT of a tag", ~SUCCEEDED, "broad"),
-    listing("substring in five fields, one match", lambda t: anywhere(id_part(t)), "scan"),
-    listing("substring in five fields, 1% match", lambda t: anywhere(digits(t)), "scan"),
-    listing("substring in five fields, a common name", lambda t: anywhere(name_part(t)), "scan"),
+    listing("substring in five fields, one match", lambda t: anywhere(id_part(t)), "search"),
+    listing("substring in five fields, 1% match", lambda t: anywhere(digits(t)), "search"),
+    listing("substring in five fields, a common name", lambda t: anywhere(name_part(t)), "search"),
     grouping("Count by status", Q(), "status"),
     grouping("Count by name and status", Q(), "task_name", "status"),
     grouping("Count failures by worker", FAILED, "worker"),
@@ -155,7 +155,7 @@ WIDER_QUERIES = [
     listing("5,000 ids", lambda t: Q(task_id__in=t.data.ids[:5000])),
     listing("prefix of a name", Q(task_name__startswith="billing."), "scan"),
     listing("prefix of an id", lambda t: Q(task_id__startswith=digits(t)), "scan"),
-    listing("substring, no match", lambda t: anywhere(f"absent{t.turn}"), "scan"),
+    listing("substring, no match", lambda t: anywhere(f"absent{t.turn}"), "search"),
     listing(
         "substring in a third of the kwargs",
         lambda t: Q(task_kwargs__contains="{'region': 'asia"[t.turn :]),
@@ -182,6 +182,7 @@ WIDER_QUERIES = [
     query(
         "Distinct workers",
         lambda t: set(t.results.order_by().values_list("worker", flat=True).distinct()),
+        "scan",
     ),
     query("iterator(), one day", lambda t: checksum(t.results.filter(days(t, 15, 14)))),
 ]
@@ -223,6 +224,8 @@ def admin(
         html, changes = visit(t, f"?{parameters(t) if callable(parameters) else parameters}")
         facets = set(re.findall(r">\s*(SUCCESS|FAILURE|RETRY) \(([1-9]\d*)\)", html))
         cells = [getattr(row, column) for row in changes["cl"].result_list]
+        if not facets and changes["cl"].add_facets:
+            raise RuntimeError("The page shows no facet counts.")
         return changes["cl"].result_count, cells, facets
 
     return Operation(f"Admin, {name}", run, speedup(2), kind)
@@ -249,13 +252,13 @@ def detail(t: Trial) -> Any:
 
 ADMIN = [
     replace(admin("no filter", ""), target=speedup(1 / 1.25)),
-    admin("one status", "status=FAILURE"),
+    admin("one status", "status=FAILURE", "broad"),
     admin("two tags", f"status=FAILURE&task_name={COMMON}"),
     admin("one day", one_day),
     admin("facets", "_facets=1"),
     admin("one name with facets", f"task_name={COMMON}&_facets=1", "facets"),
-    admin("search", lambda t: f"q={id_part(t)}", "scan"),
-    admin("search with facets", lambda t: f"q={digits(t)}&_facets=1", "scan"),
+    admin("search", lambda t: f"q={id_part(t)}", "search"),
+    admin("search with facets", lambda t: f"q={digits(t)}&_facets=1", "search"),
     *(
         replace(operation, target=speedup(1 / 1.25))
         for operation in (
@@ -399,7 +402,7 @@ def cleanup(t: Trial) -> Any:
     backend = type(t.app.backend)(app=t.app)
     with t.timed():
         backend.cleanup()
-    return t.results.filter(SUCCEEDED, days(t, 31, 29)).count()
+    return [t.results.filter(SUCCEEDED, x).count() for x in (days(t, 31, 29), days(t, 28.9, 28))]
 
 
 def rebuild(t: Trial) -> Any:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -83,17 +84,22 @@ def _faults(found: dict[str, Timing]) -> list[str]:
     for key, each in found.items():
         for turn, answer in each.answers.items():
             other, expected = first.setdefault(turn, (key, answer))
-            if not _same(expected, answer):
-                faults.append(f"{other} answered {expected!r:.300} and {key} {answer!r:.300}")
+            if differing := next(_differences(expected, answer), None):
+                faults.append(f"{other} has {differing[0]!r:.200}, {key} {differing[1]!r:.200}")
                 break
     return faults
 
 
-def _same(one: Any, other: Any) -> bool:
-    """Equal, except that means may be rounded either way."""
+def _differences(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
+    """The smallest parts in which two answers differ. A mean may be rounded either way."""
     match one, other:
         case dict(), dict():
-            return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-        case timedelta(), timedelta():
-            return bool(abs(one - other) <= timedelta(microseconds=1))
-    return bool(one == other)
+            for key in one | other:
+                yield from _differences(one.get(key), other.get(key))
+        case [*_], [*_] if len(one) == len(other):
+            for pair in zip(one, other, strict=True):
+                yield from _differences(*pair)
+        case timedelta(), timedelta() if abs(one - other) <= timedelta(microseconds=1):
+            pass
+        case _ if one != other:
+            yield one, other

@@ -75,7 +75,8 @@ def prepare(subject: Subject, data: Dataset, broker: str, kept: Path | None) -> 
         if kept and note:
             subject.save(kept)
             note.write_text(str(memory))
-    assert data.ids  # found now, and not while the clock runs
+    # Made now, and not while the clock runs.
+    assert data.ids and (not subject.django_app or _trial.browser)
     gc.freeze()
     signal.signal(signal.SIGALRM, _cut_off)
     return memory / data.size or None
