@@ -1,23 +1,34 @@
 """The IR converts nothing by itself. These are the conversions that PostgreSQL makes unasked."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
+from django.utils.dateparse import parse_duration
 from django.utils.functional import Promise
 
 from resultql.compiler import ir
 from resultql.compiler.calendar import Part
 from resultql.compiler.casts import cast
+from resultql.compiler.functions import signatures
 from resultql.compiler.scalars import meaning
-from resultql.compiler.types import NUMBERS, Type, common_type, type_of
+from resultql.compiler.types import NUMBERS, Function, Type, common_type, type_of
 
 from ..zones import connection_zone, to_instant
 
 MOMENTS = (Type.DATE, Type.LOCAL, Type.TIMESTAMP)  # from narrowest to widest
 _PARTS = {Type.DATE: Part.DATE, Type.TIME: Part.TIME}
+
+
+def _read_duration(text: str) -> timedelta:
+    if (length := parse_duration(text.strip())) is None:
+        raise ValueError(f"{text!r} is not a duration such as 00:01:30")
+    return length
+
+
+_READ_DURATION = Function("duration", signatures((Type.TEXT, Type.DURATION)), _read_duration)
 
 
 def plain(value: Any) -> Any:
@@ -46,6 +57,8 @@ def convert(expr: ir.Expr, target: Type) -> ir.Expr:
         converted = convert(ir.Local(expr, connection_zone()), target)
     elif source is Type.LOCAL and target in _PARTS:
         converted = ir.Extract(_PARTS[target], expr)
+    elif (source, target) == (Type.TEXT, Type.DURATION):
+        converted = ir.Call(_READ_DURATION, (expr,))
     else:
         converted = ir.Call(cast(source, target, connection_zone()), (expr,))
     return ir.Literal(meaning(converted)({}), target) if type(expr) is ir.Literal else converted

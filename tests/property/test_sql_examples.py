@@ -124,6 +124,30 @@ QUESTIONS = {
     "far dates": lambda t: t.filter(date_done__range=(moment(1000, 1, 1), moment(9000, 1, 1))),
     "a list of fields": lambda t: t.filter(worker__in=[F("queue"), "w2"]),
     "numbers as text": lambda t: t.filter(retries__in=["1", 5]).filter(retries__contains=5),
+    "durations as text": lambda t: t.filter(
+        Q(duration__gt="00:00:20") | Q(duration__in=["PT3.0005S"])
+    ),
+    "a report": lambda t: (
+        t.values("status", day=fn.Cast(fn.TruncDate("date_done"), TEXT))
+        .annotate(
+            slow=Sum(Case(When(duration__gt=timedelta(seconds=9), then=1), default=0)),
+            mean=fn.Round(Avg("retries"), 1),
+            share=fn.Cast(Count("worker"), FLOAT) / Count("pk"),
+            wait=Max(F("date_started") - F("date_created")),
+            total=fn.Coalesce(Sum("retries", filter=Q(pk__in=t.filter(worker="w1"))), 0),
+            label=fn.Concat("status", Value(": "), Count("pk"), output_field=TEXT),
+        )
+        .exclude(slow=0, total__gt=F("slow"))
+        .order_by((F("slow") * 2).desc(), "day", "status")
+    ),
+    "the first group": lambda t: by_worker(t).order_by("-most", "worker").first(),
+    "a count as a subquery": lambda t: t.filter(
+        retries__lt=by_worker(t).order_by("n").values("n")[:1]
+    ),
+    "a hidden aggregate": lambda t: (
+        t.values("worker").alias(n=Count("queue")).filter(n__gt=2).order_by("n", "worker")
+    ),
+    "slices of slices": lambda t: [t.all()[2:9][3:][:2], t.all()[5:5], t.all()[18:].count()],
     "fractions": lambda t: [t.filter(retries__gte=0.5), t.filter(retries__lt=1.5)],
     "a date's text": lambda t: t.filter(date_done__contains="10-25 01:"),
     "lookups as conditions": lambda t: t.filter(

@@ -292,6 +292,7 @@ def test_refusals_name_the_construct(tasks, sql, construct, question):
     "question",
     [
         lambda t: t.filter(worker__regex="("),
+        lambda t: t.filter(duration__gt="soon"),
         lambda t: t.annotate(x=1 / F("retries")),
         lambda t: t.annotate(x=1 / F("retries")).iterator(),
         lambda t: t.annotate(x=fn.Cast("worker", models.IntegerField())),
