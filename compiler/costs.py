@@ -9,6 +9,7 @@ Only their ratios matter.
 import math
 
 ROUND_TRIP = 70.0
+NOT_WORTH_PLANNING = 250.0  # looking for a better plan than one this cheap takes longer than it
 
 # Records, per row
 SCAN_KEY = 1.5

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
+from operator import itemgetter
 from typing import TypeVar
 
 from resultql.storage.errors import Stale
@@ -58,7 +59,7 @@ def recording() -> Iterator[list[Trace]]:
 
 def execute(store: Store, query: ir.Relation) -> list[Row]:
     started = time.perf_counter()
-    plan, rows = _attempt(store, rewrite(query), lambda plan: list(run_plainly(plan)))
+    plan, rows = _attempt(Planner(store), rewrite(query), lambda plan: list(run_plainly(plan)))
     trace = _record(plan, len(rows), started)
     if 0 < store.config.slow_query <= trace.seconds:
         slow_query_log.warning("A query took %.2f s:\n%s", trace.seconds, trace.plan)
@@ -90,24 +91,25 @@ def explain(
     if format.lower() not in ("text", "json"):
         raise ValueError(f"{format!r} is not a format for plans. Use 'text' or 'json'.")
     rewritten = rewrite(query)
-    plan, actual = _attempt(store, rewritten, explaining.analyze if analyze else lambda plan: None)
+    planner = Planner(store, choose=itemgetter(0) if verbose else None)
+    plan, actual = _attempt(planner, rewritten, explaining.analyze if analyze else lambda _: None)
     report = explaining.Report(plan, actual, (query, rewritten) if verbose else None)
     return report.json() if format.lower() == "json" else report.text()
 
 
-def _attempt(store: Store, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
+def _attempt(planner: Planner, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
     """Plan and run, and start again if the ground shifts or a hopeful plan does not pay off."""
-    planner, restarts = Planner(store), 0
+    restarts = 0
     while True:
         try:
             plan = planner.plan(query)
             return plan, run(plan)
         except Overrun:
-            planner = Planner(store, cautious=True)
+            planner = replace(planner, cautious=True)
         except Stale:
             if (restarts := restarts + 1) > RESTARTS:
                 raise
-            store.forget_partitions()
+            planner.store.forget_partitions()
 
 
 def _resumable(store: Store, source: Source, needed: set[str]) -> Iterator[Row]:

@@ -34,10 +34,6 @@ from .statistics import Statistics
 FEW_IDS = 100  # fetching this many costs less than finding out whether anything would be cheaper
 
 
-def cheapest(candidates: list[Plan]) -> Plan:
-    return min(candidates, key=lambda plan: plan.cost)
-
-
 @dataclass(frozen=True)
 class Source:
     """The parts of `Limit(Sort(Filter(Scan)))`, of which all but the scan are optional."""
@@ -72,7 +68,8 @@ class Source:
 class Planner:
     store: Store
     cautious: bool = False
-    choose: Callable[[list[Plan]], Plan] = cheapest
+    # Given this, every candidate is listed, and it picks one of them, the cheapest being first.
+    choose: Callable[[list[Plan]], Plan] | None = None
 
     def plan(self, query: ir.Relation, needed: Iterable[str] | None = None) -> Plan:
         """`needed` names the columns that the caller will read; by default, all."""
@@ -91,8 +88,13 @@ class Planner:
         return _in_memory(query, *map(self.plan, inputs_of(query)))
 
     def _best(self, candidates: Iterable[Plan]) -> Plan:
-        ranked = sorted(candidates, key=lambda plan: plan.cost)
-        chosen = self.choose(ranked)
+        ranked = []
+        for plan in candidates:
+            ranked.append(plan)
+            if plan.cost < costs.NOT_WORTH_PLANNING and not self.choose:
+                break
+        ranked.sort(key=lambda plan: plan.cost)
+        chosen = self.choose(ranked) if self.choose else ranked[0]
         chosen.rejected = [plan for plan in ranked if plan is not chosen]
         return chosen
 

@@ -13,7 +13,18 @@ from resultql.storage.schema import Field, Kind, Role, Schema
 from resultql.storage.table import Table
 
 from . import costs, ir
-from .conditions import AllOf, AnyOf, Condition, Interval, Leaf, Test, Values, leaves, substitute
+from .conditions import (
+    NOTHING,
+    AllOf,
+    AnyOf,
+    Condition,
+    Interval,
+    Leaf,
+    Test,
+    Values,
+    leaves,
+    substitute,
+)
 from .errors import EvaluationError
 from .rewrites import is_volatile
 from .scalars import meaning
@@ -116,6 +127,8 @@ class Statistics:
         """Turn any test of one tag into a set of values, by trying it on each stored value."""
 
         def to_values(leaf: Leaf) -> Condition:
+            if isinstance(leaf, Values) and leaf.field.alias in self._counts:
+                return leaf if self.chosen(leaf) else NOTHING
             if not isinstance(leaf, Test):
                 return leaf
             field = sole_field(leaf.expr, self.schema, Role.TAG)

@@ -1,6 +1,7 @@
 """Changing case as PostgreSQL does under C.UTF-8: one character to one, so ß stays ß."""
 
 from collections.abc import Callable
+from functools import cache
 
 
 class _OneToOne(dict[int, str]):
@@ -28,3 +29,13 @@ def upper(text: str) -> str:
 
 def lower(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_LOWER)
+
+
+@cache
+def other_cases() -> dict[str, list[bytes]]:
+    """For each upper-case letter, the UTF-8 of those beyond ASCII that fold to it."""
+    variants: dict[str, list[bytes]] = {}
+    for letter in filter(lambda x: x.upper() != x, map(chr, range(0x80, 0x20000))):
+        if upper(letter) != letter:
+            variants.setdefault(upper(letter), []).append(letter.encode())
+    return variants

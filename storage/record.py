@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgpack
+
 from .errors import BadValue
 from .schema import Field, Kind, Role
 
@@ -49,28 +51,34 @@ def encode(field: Field, value: Any) -> bytes:
     return b"%d" % number
 
 
-DECODERS: dict[Kind, Callable[[bytes], Any]] = {
-    Kind.TEXT: to_text,
+_PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.INTEGER: int,
-    Kind.TIMESTAMP: lambda data: EPOCH + MICROSECOND * int(data),
+    Kind.TIMESTAMP: lambda digits: EPOCH + MICROSECOND * int(digits),
 }
 
 
 class Projection:
-    """Some of a record's fields: what to ask `HMGET` for, and how to read its reply."""
+    """Some of a record's fields: what to ask Redis for, and how to read the reply."""
 
     def __init__(self, key: str, fields: Sequence[Field]) -> None:
-        self._key = key
-        self._nulls: Row = dict.fromkeys(field.name for field in fields)
-        self._decoders = [(field.name, DECODERS[field.kind]) for field in fields]
+        self._key, self._names = key, [field.name for field in fields]
+        self._parsers = [(x.name, _PARSERS[x.kind]) for x in fields if x.kind is not Kind.TEXT]
         self.aliases = tuple(field.alias.encode() for field in fields)
 
     def row(self, id: str, reply: Sequence[bytes | None]) -> Row:
-        row = self._nulls.copy()
-        for (name, decode), data in zip(self._decoders, reply, strict=True):
-            if data is not None:
-                row[name] = (
-                    data.decode("utf-8", "surrogatepass") if decode is to_text else decode(data)
-                )
+        """From the reply of `HMGET`."""
+        texts = [data if data is None else data.decode("utf-8", "surrogatepass") for data in reply]
+        return self._parsed(id, texts)
+
+    def rows(self, ids: Sequence[str], reply: bytes) -> list[Row | None]:
+        """From the reply of `lua/fetch.lua`, which may stop short of the last ids."""
+        records = msgpack.unpackb(reply, unicode_errors="surrogatepass")
+        return [texts and self._parsed(id, texts) for id, texts in zip(ids, records, strict=False)]
+
+    def _parsed(self, id: str, texts: Sequence[str | None]) -> Row:
+        row: Row = dict(zip(self._names, texts, strict=True))
+        for name, parse in self._parsers:
+            if (text := row[name]) is not None:
+                row[name] = parse(text)
         row[self._key] = id
         return row

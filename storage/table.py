@@ -14,7 +14,7 @@ from .errors import NewerFormat, Refused
 from .keys import Partition, glob_escape
 from .layout import Layout
 from .record import Projection, Row, to_bytes
-from .schema import VERSION, Schema
+from .schema import GROUPS, VERSION, Schema
 from .scripts import Argument, Command, Script, command
 from .server import Server
 
@@ -106,7 +106,7 @@ class Table:
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
         """Those of the records that exist, by id."""
         projection, rows = self.projection(fields), {}
-        header = (len(projection.aliases), *projection.aliases)
+        header: tuple[Argument, ...] = (len(projection.aliases), *projection.aliases)
         partitions = self.partitions
         steps = _steps(ids, partitions, FETCH_STEP)
         while steps:
@@ -114,10 +114,9 @@ class Table:
                 [FETCH(home.script_keys, *header, *map(to_bytes, some)) for home, some in steps]
             )
             unfinished = []
-            for (home, some), records in zip(steps, replies, strict=True):
-                for id, record in zip(some, records, strict=False):
-                    if record:
-                        rows[id] = projection.row(id, record)
+            for (home, some), reply in zip(steps, replies, strict=True):
+                records = projection.rows(some, reply)
+                rows |= {id: row for id, row in zip(some, records, strict=False) if row}
                 if len(records) < len(some):  # the step reached its limit in bytes
                     unfinished.append((home, some[len(records) :]))
             steps = unfinished
@@ -173,7 +172,7 @@ class Table:
         return removed
 
     def scan(
-        self, partition: Partition, prefix: bytes, glob: bytes = b"*"
+        self, partition: Partition, prefix: bytes, glob: bytes = b"*", step: int = 0
     ) -> Iterator[list[bytes]]:
         """Batches of the key names that match, without `prefix`. A name may come again.
 
@@ -181,8 +180,8 @@ class Table:
         """
         pattern, cursor, issuer = glob_escape(prefix) + glob, None, None
         while cursor != b"0":
-            step = SCAN(partition.script_keys, cursor or 0, pattern, SCAN_STEP)
-            following, keys, process = self.server.call(step)
+            call = SCAN(partition.script_keys, cursor or 0, pattern, step or SCAN_STEP)
+            following, keys, process = self.server.call(call)
             process = process or self.server.faults
             cursor, issuer = None if cursor and process != issuer else following, process
             if keys:
@@ -202,6 +201,10 @@ class Table:
                     f"The keys under {self.config.key_prefix!r} are of two stores with different "
                     "numbers of partitions. Remove them, or choose another KEY_PREFIX."
                 )
+            if not any(found) and self.schema is not GROUPS:
+                # Only a scan of every key shows that a table without a layout is empty. Groups may
+                # come late or never, so they get theirs now, while that is cheap.
+                Table(self.server, GROUPS).create()
             lacking = (x for x, stored in zip(partitions, found, strict=True) if stored is None)
             if all(self._begin(partition, pattern) for partition in lacking):
                 self._partitions = partitions

@@ -19,7 +19,7 @@ from resultql.storage.store import Store
 from tests.property import strategies
 from tests.property.checking import check, load_scattered, take_small_steps
 
-assignments = st.sampled_from(sorted(strategies.VALUES)).flatmap(
+assignments = st.sampled_from([*["date_done", "task_args"] * 3, *strategies.VALUES]).flatmap(
     lambda name: st.tuples(st.just(name), strategies.VALUES[name])
 )
 
@@ -104,6 +104,13 @@ def test_any_history_leaves_every_plan_right(options, client, monkeypatch):
         def query(self, data):
             for _ in range(3):
                 check(store, self.draw(data, strategies.Queries.queries), [*self.rows.values()])
+
+        @invariant()
+        def each_worker_has_its_latest_date(self):
+            dated = (("latest", ir.Measure(ir.Fold.MAX, scan.column("date_done"))),)
+            for worker in {row["worker"] for row in self.rows.values()} - {None}:
+                rows = ir.Filter(scan, ir.In(scan.column("worker"), frozenset({worker})))
+                check(store, ir.Aggregate(rows, (), dated), [*self.rows.values()])
 
         @invariant()
         def counts_by_tag_agree(self):

@@ -1,7 +1,6 @@
 """Testing a block's text column, which is one string of entries, without splitting it."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from resultql.storage.record import to_bytes, to_text
 from ... import ir
 from ...ir import Op, Pattern
 from ...scalars import meaning
-from ...text import upper
+from ...text import other_cases, upper
 from .blocks import Array
 
 _SAME = np.arange(256, dtype=np.uint8)
@@ -78,7 +77,7 @@ class Entries:
         """With each letter outside ASCII that folds to one in `sought` replaced by that."""
         column = self.column
         for letter in set(sought):
-            for variant in _other_cases().get(letter, ()):
+            for variant in other_cases().get(letter, ()):
                 if variant[:1] in column:
                     column = column.replace(variant, to_bytes(letter))
         return self if column is self.column else Entries(column)
@@ -118,13 +117,3 @@ def _likely_places(data: Array, sought: bytes) -> Array:
     for offset in {0, len(sought) // 2, len(sought) - 1}:
         likely &= blurred[offset : offset + count] == sought[offset] | 0x20
     return np.flatnonzero(likely)
-
-
-@cache
-def _other_cases() -> dict[str, list[bytes]]:
-    """For each upper-case letter, those beyond ASCII that fold to it."""
-    variants: dict[str, list[bytes]] = {}
-    for letter in filter(lambda x: x.upper() != x, map(chr, range(0x80, 0x20000))):
-        if upper(letter) != letter:
-            variants.setdefault(upper(letter), []).append(to_bytes(letter))
-    return variants
