@@ -6,7 +6,7 @@
 --   blocks             page // 128 -> when a page there last changed, for readers' caches
 --
 -- A row never leaves its page, so a reader of one page after another meets it exactly once.
--- Removing a row closes the gap, so memory follows the live rows.
+-- Removing a row (`removal.lua`) closes the gap, so memory follows the live rows.
 local PAGE_ROWS, BLOCK_PAGES = 128, 128
 local PAGE_BYTES, LONGEST_TEXT = 32768, 4096
 local END, NULL, TOO_LONG = '\255', '\254', '\253' -- no UTF-8 holds these bytes
@@ -91,51 +91,4 @@ function pages.overwrite(at, index, page, position, cells, old, row)
       call('SET', key, string.sub(column, 1, from - 1) .. text_entry(row[alias]) .. rest)
     end
   end
-end
-
--- Rewrite a column without the rows at `positions`, which ascend. True if that empties it.
-local function cut(key, column, positions, skip)
-  local kept, from, passed = {}, 1, 0
-  for i, position in ipairs(positions) do
-    local start = skip(column, from, position - passed)
-    kept[i] = string.sub(column, from, start - 1)
-    from, passed = skip(column, start, 1), position + 1
-  end
-  local rest = table.concat(kept) .. string.sub(column, from)
-  if rest == '' then call('DEL', key) else call('SET', key, rest) end
-  return rest == ''
-end
-
-local function forget_block_if_empty(at, page)
-  local block, keys = math.floor(page / BLOCK_PAGES), {}
-  for i = 1, BLOCK_PAGES do keys[i] = at .. 'c:' .. decimal(block * BLOCK_PAGES + i - 1) end
-  if call('EXISTS', unpack(keys)) == 0 then call('HDEL', at .. 'blocks', decimal(block)) end
-end
-
--- Remove the rows of a page for which `doomed(slot, deadline)` holds, and call `gone(id, cells)`
--- for each. True if the page is now empty.
-function pages.remove(at, index, page, now, doomed, gone)
-  local key, id_key = at .. 'c:' .. page, text_key(at, 'id', page)
-  local rows, ids, width = call('GET', key) or '', call('GET', id_key) or '', struct.size(index.cells)
-  local positions, from, passed = {}, 1, 0
-  for position = 0, #rows / width - 1 do
-    if doomed(struct.unpack('<Bd', rows, position * width + 1)) then
-      local start = skip_entries(ids, from, position - passed)
-      from, passed = skip_entries(ids, start, 1), position + 1
-      local id = string.sub(ids, start, from - 2)
-      positions[#positions + 1] = position
-      call('HDEL', at .. 'places', id)
-      gone(id, {struct.unpack(index.cells, rows, position * width + 1)})
-    end
-  end
-  if #positions == 0 then return rows == '' end
-  cut(id_key, ids, positions, skip_entries)
-  for _, alias in ipairs(index.texts) do
-    local column = text_key(at, alias, page)
-    cut(column, call('GET', column) or '', positions, skip_entries)
-  end
-  pages.touch(at, page, now)
-  local empty = cut(key, rows, positions, function(_, byte, count) return byte + count * width end)
-  if empty then forget_block_if_empty(at, page) end
-  return empty
 end

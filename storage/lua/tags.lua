@@ -10,6 +10,10 @@ local tags = {}
 -- reading the dictionary and reading the pages does not take one value for another.
 local CODE_GRACE = 60000
 
+local function set_key(at, alias, value)
+  return at .. 's:' .. alias .. ':' .. value
+end
+
 function tags.acquire(at, alias, value)
   call('HINCRBY', at .. 'counts:' .. alias, value or NULL, '1')
   if not value then return 0 end
@@ -22,8 +26,9 @@ function tags.acquire(at, alias, value)
   return tonumber(code)
 end
 
-function tags.release(at, alias, value, now)
-  if call('HINCRBY', at .. 'counts:' .. alias, value or NULL, '-1') > 0 then return end
+-- `change` is minus the number of rows that no longer have the value.
+function tags.release(at, alias, value, now, change)
+  if call('HINCRBY', at .. 'counts:' .. alias, value or NULL, change) > 0 then return end
   call('HDEL', at .. 'counts:' .. alias, value or NULL)
   if value then call('ZADD', at .. 'due', decimal(now / 1000 + CODE_GRACE), alias .. ':' .. value) end
 end
@@ -38,23 +43,17 @@ function tags.retire(at, alias, value)
   end
 end
 
--- Move an id from the sets of the row `old` to those of `row`. Either may be empty.
+-- Move an id from the sets of the row `old`, which may be empty, to those of `row`.
 function tags.resort(at, index, id, old, row)
-  if index.order == cjson.null then return end
   local score = row[index.order]
+  if not score then return end
   local rescored = score ~= old[index.order]
-  if not score then
-    call('ZREM', at .. 'all', id)
-  elseif rescored then
-    call('ZADD', at .. 'all', score, id)
-  end
+  if rescored then call('ZADD', at .. 'all', score, id) end
   for _, alias in ipairs(index.tags) do
     local from, to, common = old[alias], row[alias], index.common[alias]
-    if from and from ~= to and from ~= common then
-      call('ZREM', at .. 's:' .. alias .. ':' .. from, id)
-    end
-    if to and to ~= common and score and (rescored or from ~= to) then
-      call('ZADD', at .. 's:' .. alias .. ':' .. to, score, id)
+    if from and from ~= to and from ~= common then call('ZREM', set_key(at, alias, from), id) end
+    if to and to ~= common and (rescored or from ~= to) then
+      call('ZADD', set_key(at, alias, to), score, id)
     end
   end
 end
