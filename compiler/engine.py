@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 slow_query_log = logging.getLogger("resultql.slow_query")
 
+SHORT_SLICE = 10_000
 RESTARTS = 5  # after an index was replaced, or Redis moved, under a running query
 
 
@@ -57,6 +58,10 @@ def recording() -> Iterator[list[Trace]]:
         _recordings.set(tuple(each for each in _recordings.get() if each is not traces))
 
 
+def is_recording() -> bool:
+    return bool(_recordings.get())
+
+
 def execute(store: Store, query: ir.Relation) -> list[Row]:
     started = time.perf_counter()
     plan, rows = _attempt(Planner(store), rewrite(query), lambda plan: list(run_plainly(plan)))
@@ -67,8 +72,11 @@ def execute(store: Store, query: ir.Relation) -> list[Row]:
 
 
 def stream(store: Store, query: ir.Relation) -> Iterator[Row]:
-    """The same rows as they are read. A slice, a group or a DISTINCT is read whole first."""
+    """The same rows as they are read. A short slice, groups or a DISTINCT are read whole first."""
     query = rewrite(query)
+    if isinstance(query, ir.Limit) and (query.count is None or query.count > SHORT_SLICE):
+        yield from evaluator.apply(query, [stream(store, query.input)])
+        return
     rows = query.input if isinstance(query, ir.Project) else query
     source = Source.of(rows)
     if not source or isinstance(rows, ir.Limit):

@@ -85,9 +85,11 @@ def text_test(how: ir.Pattern, ignore_case: bool) -> Callable[[str, str], bool]:
 def _strict(apply: Callable[..., Any], *operands: ir.Expr) -> Scalar:
     """Null if any operand is."""
     each = [meaning(operand) for operand in operands]
-    if len(each) == 1:
-        only = each[0]
-        return lambda row: None if (value := only(row)) is None else apply(value)
+    match operands:  # the usual shapes, without a list for each row
+        case (_,):
+            return lambda row: None if (value := each[0](row)) is None else apply(value)
+        case (_, ir.Literal(constant)) if constant is not None:
+            return lambda row: None if (value := each[0](row)) is None else apply(value, constant)
 
     def evaluate(row: Row) -> Any:
         values = [operand(row) for operand in each]

@@ -75,7 +75,7 @@ class ResultQuery(sql.Query):
         return (
             name in ("pk", "id", self.get_meta().pk.name)
             and self.default_cols
-            and not (narrowed or self.is_sliced or self.combinator or engine._recordings.get())
+            and not (narrowed or self.is_sliced or self.combinator or engine.is_recording())
         )
 
     def fetch(self, id: str) -> Row | None:

@@ -113,6 +113,15 @@ def test_touching_each_row_of_a_stream_does_not_make_it_endless(store):
     assert seen == [f"t{n}" for n in range(2500)]
 
 
+def test_a_long_slice_is_streamed(store, client):
+    load(store, [task(f"t{n}", n) for n in range(4000)])
+    scan = everything(store)
+    rows = ir.Limit(ir.Sort(scan, (ir.SortKey(scan.column("date_done")),)), None, 5)
+    client.config_resetstat()
+    assert next(engine.stream(store, rows))["task_id"] == "t5"
+    assert calls(client)["hmget"] < 1100
+
+
 def test_a_stream_carries_on_across_a_rebuild(store):
     load(store, [task(f"t{n:04}", n // 10) for n in range(4500)])
     rows = engine.stream(store, everything(store))

@@ -211,7 +211,6 @@ def test_from_the_stock_backend(app, stock, server, client, conf):
 
 
 def test_msgpack_stays_msgpack(app, stock, server):
-    pytest.importorskip("msgpack")
     app.conf.result_accept_content = ["msgpack"]
     stock(result_serializer="msgpack").mark_as_done("packed", {"raw": b"\xff"})
     run("--from-redis", server.url)
