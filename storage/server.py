@@ -53,13 +53,17 @@ class Server:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.faults = 0  # how often a link has broken or a key has moved
         self._topology: Topology
         self._pid = 0  # of the process that the topology and its connections belong to
 
     @property
     def address(self) -> str:
         return masked(self.config.url)
+
+    @property
+    def faults(self) -> int:
+        """While this stays the same, no link has broken and no key has gone to another server."""
+        return self._topology.upsets if self._pid else 0
 
     @property
     def clustered(self) -> bool:
@@ -143,7 +147,6 @@ class Server:
         while pending := [at for at in pending if isinstance(replies[at], Exception)]:
             if passing := self._mend([(commands[at], replies[at]) for at in pending]):
                 command, error = passing
-                self.faults += 1
                 self._topology.doubt()
                 # A big slot takes long to move. That is no outage while its keys keep leaving.
                 if limit is None and type(error) in MOVING:
@@ -207,7 +210,8 @@ class Server:
         return Refused(f"{where} answered: {text}")
 
     def _unavailable(self, error: Exception) -> Unavailable:
-        reason = "A slot has stopped half-way to another node." if type(error) in MOVING else error
+        moving = "A slot is half-way to another node. See redis-cli --cluster check."
+        reason = moving if type(error) in MOVING else error
         return Unavailable(f"Redis at {self.address} is unavailable: {reason}")
 
 

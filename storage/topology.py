@@ -32,6 +32,7 @@ FIXED: Arguments = {"protocol": 2, "decode_responses": False, "retry": Retry(NoB
 
 OLDEST_SERVER = 7
 MAX_IDLE_CONNECTIONS = 32
+LONGEST_ASK = 10.0  # seconds, where connecting has no timeout
 # After a planned failover the old primary accepts writes, which are then lost, until Sentinel gets
 # round to demoting it. So a busy process asks this often, in seconds, and not only after a fault.
 SENTINEL_LEASE = 0.25
@@ -63,10 +64,13 @@ class Node:
         return connection
 
     def borrow(self, timeout: float | None) -> Connection:
+        """One that was made in a hurry has short timeouts for good, and suits only the hurried."""
         try:
-            return self.idle.pop()
+            connection = self.idle.pop()
         except IndexError:
             return self.connect(timeout)
+        suits = timeout or connection.socket_timeout == self.arguments["socket_timeout"]
+        return connection if suits else self.connect(timeout)
 
     def give_back(self, connection: Connection) -> None:
         if len(self.idle) < MAX_IDLE_CONNECTIONS:
@@ -81,12 +85,11 @@ class Node:
 
     def ask(self, timeout: float | None, *arguments: object) -> Any:
         """A question that a live server answers as soon as it would accept a connection."""
+        timeout = min(self.arguments["socket_connect_timeout"] or LONGEST_ASK, timeout or inf)
         connection = self.borrow(timeout)
         try:
             connection.send_command(*arguments, check_health=False)
-            self.expect(
-                connection, min(self.arguments["socket_connect_timeout"] or 2, timeout or 2)
-            )
+            self.expect(connection, timeout)
             reply = connection.read_response()
         except BaseException:
             connection.disconnect()
@@ -102,6 +105,7 @@ class Topology:
     def __init__(self, config: Config) -> None:
         self.good_until = 0.0
         self.clustered = False
+        self.upsets = 0  # faults, and changes of primary
         self._owners: list[Node] = []  # the primary, or one for each slot
         self._sentinel: tuple[str, int] | None = None  # the primary's name, and the least peers
         self._nodes: dict[tuple[str, int], Node] = {}
@@ -142,11 +146,12 @@ class Topology:
     def doubt(self) -> None:
         """After a fault. Whoever gave the last answer may be cut off, so another is asked first."""
         self.good_until = 0.0
+        self.upsets += 1
         self._guides = self._guides[1:] + self._guides[:1]
 
     def refresh(self, timeout: float | None) -> None:
         """If nobody answers, what was known before is worth a try."""
-        started = time.monotonic()
+        started, before = time.monotonic(), self._owners
         try:
             if not (self._sentinel or self._owners):
                 self._greet(self._guides[0], timeout)
@@ -159,6 +164,7 @@ class Topology:
         except exceptions.RedisError:
             if not self._owners:
                 raise
+        self.upsets += bool(before) and before != self._owners
         now = time.monotonic()  # slow sentinels are asked less often
         self.good_until = now + max(SENTINEL_LEASE, 10 * (now - started)) if self._sentinel else inf
 

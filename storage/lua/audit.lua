@@ -5,9 +5,11 @@
 --include partition
 --include pages
 local STEP_ROWS, STEP_BYTES, STEP_MEMBERS, STEP_BLOCKS = 48, 262144, '100', 2
+-- A key that moves between cluster nodes takes its remaining time along, not its deadline.
+local SLACK = 10000 -- milliseconds
 
 local layout, index = read_layout() or {}, nil
-for _, each in ipairs(layout.indexes or {}) do
+for _, each in ipairs(layout.format == FORMAT and layout.indexes or {}) do
   if each.name == ARGV[1] then index = each end
 end
 if not index then return STALE end
@@ -33,10 +35,15 @@ local function in_set(key, id, score)
   return index.order == cjson.null or tonumber(call('ZSCORE', key, id)) == tonumber(score)
 end
 
+-- Negative if there is no record.
+local function deadline_of(id)
+  local deadline = call('PEXPIRETIME', record_key(id))
+  return deadline == -1 and math.huge or deadline
+end
+
 local function agrees(id, row, cells, texts, position)
-  local expires = call('PEXPIRETIME', record_key(id))
-  local score = row[index.order]
-  if cells[2] ~= (expires > 0 and expires or math.huge) or not in_set(at .. 'all', id, score) then
+  local deadline, score = deadline_of(id), row[index.order]
+  if deadline > cells[2] + SLACK or cells[2] > deadline + SLACK or not in_set(at .. 'all', id, score) then
     return false
   end
   for i, alias in ipairs(index.tags) do
@@ -74,7 +81,7 @@ function steps.page(first, page)
       local id = string.sub(ids[position], 1, -2)
       local row = read_record(record_key(id), layout.watched)
       if not row then
-        if cells[2] > now or due > cells[2] then report('ghost', id) end
+        if cells[2] > now + SLACK or due > cells[2] then report('ghost', id) end
       elseif tonumber(call('HGET', at .. 'places', id)) ~= page * PAGE_ROWS + cells[1]
         or due > cells[2]
         or not agrees(id, row, cells, texts, position) then
@@ -98,7 +105,7 @@ end
 
 function steps.records(...)
   for _, id in ipairs({...}) do
-    if not has_row(id) and call('EXISTS', record_key(id)) == 1 then report('missing', id) end
+    if not has_row(id) and deadline_of(id) > now + SLACK then report('missing', id) end
   end
 end
 

@@ -3,9 +3,9 @@
 import os
 import signal
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
-from redis import Redis
+from redis import BusyLoadingError, Redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from resultql.cli.local_server import LocalServer, free_port, server_program
@@ -91,7 +91,7 @@ class Sentinels(ExitStack):
         return connect(server, password=password, **self._tls)
 
     def _state(self, sentinel):
-        return self.client(sentinel).sentinel_master("results")
+        return self.client(sentinel).execute_command("SENTINEL MASTER", "results")
 
     @property
     def primary(self):
@@ -103,33 +103,44 @@ class Cluster(ExitStack):
 
     def __init__(self, program):
         super().__init__()
-        self._program = program
+        self._program, self.nodes, self.clients = program, [], []
+
+    def _add_node(self):
+        options = ("--cluster-enabled", "yes", "--cluster-port", str(bus := free_port()))
+        options += ("--requirepass", PASSWORD, "--masterauth", PASSWORD)
+        options += ("--appendonly", "yes", "--repl-diskless-sync-delay", "0")
+        node = self.enter_context(LocalServer(*options, program=self._program))
+        client = connect(node, password=PASSWORD)
+        client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", len(self.nodes) + 1)
+        for other in self.clients:
+            other.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
+        self.nodes.append(node)
+        self.clients.append(client)
+        return client
+
+    def replicate(self, number):
+        """Adds a replica of a node, and returns a client of it."""
+        replica = self._add_node()
+        self.wait()
+        primary = self.clients[number].execute_command("CLUSTER", "MYID")
+        replica.execute_command("CLUSTER", "REPLICATE", primary)
+        eventually(lambda: replica.info()["master_link_status"] == "up")
+        return replica
 
     def start(self):
-        buses = [free_port() for _ in range(3)]
-        options = ("--cluster-enabled", "yes", "--appendonly", "yes", "--requirepass", PASSWORD)
-        self.nodes = [
-            self.enter_context(
-                LocalServer(*options, "--cluster-port", str(bus), program=self._program)
-            )
-            for bus in buses
-        ]
-        self.clients = [connect(node, password=PASSWORD) for node in self.nodes]
-        for n, client in enumerate(self.clients):
+        for n in range(3):
             first, after = (REDIS_CLUSTER_HASH_SLOTS * third // 3 for third in (n, n + 1))
-            client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, after - 1)
-            client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
-        for n, client in enumerate(self.clients):
-            client.execute_command(
-                "CLUSTER", "MEET", "127.0.0.1", self.nodes[n - 1].port, buses[n - 1]
-            )
+            self._add_node().execute_command("CLUSTER", "ADDSLOTSRANGE", first, after - 1)
         self.url = self.nodes[1].url.replace("//", f"//:{PASSWORD}@")
         self.wait()
         return self
 
     def wait(self):
-        for client in self.clients:
-            eventually(lambda client=client: client.cluster("INFO")["cluster_state"] == "ok")
+        def formed():
+            with suppress(BusyLoadingError):
+                return all(each.cluster("INFO")["cluster_state"] == "ok" for each in self.clients)
+
+        eventually(formed)
 
     def owner(self, slot):
         """The number of the node that serves the slot."""

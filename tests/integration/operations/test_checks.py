@@ -96,7 +96,7 @@ def test_indexes_that_are_not_what_the_settings_ask_for(durable):
     options = {"URL": durable.url}
     with using(options, DRIVER="raw") as store:
         load(store, many(3))
-    assert ids(options) == ["W004"]
+    assert ids(options) == ["W004", "W004"]  # tasks and groups
     rebuild_index()
     assert ids(options) == []
     assert ids(options, TAGS=["tenant"]) == ["W004"]

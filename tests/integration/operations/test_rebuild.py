@@ -1,16 +1,19 @@
 import os
 import signal
+from itertools import count
 from multiprocessing import get_context
 
 import pytest
 from django.core.management import CommandError, call_command
 
+from resultql.cli.local_server import LocalServer
 from resultql.django_integration.management.commands import celery_results_redis_rebuild_index
 from resultql.django_integration.models import TaskResult
 from resultql.storage.audit import Drift, Finding, audit
 from resultql.storage.config import Config
 from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
+from tests.integration.operations.deployments import connect
 from tests.integration.operations.probes import (
     Repeating,
     answers,
@@ -82,7 +85,7 @@ def test_beside_readers_and_writers_that_have_the_old_driver(options, partitions
 
 def test_a_rebuild_that_is_killed(orm, client, capsys):
     load(orm, rows := many(500))
-    seen = iter(range(100))
+    seen = count()
 
     def die_half_way(_):
         if next(seen) == 4:
@@ -98,6 +101,24 @@ def test_a_rebuild_that_is_killed(orm, client, capsys):
     assert "an index is incomplete" in capsys.readouterr().out
     assert_sound()
     assert len(index_names(client)) == 1
+
+
+def test_a_rebuild_whose_last_steps_are_lost_in_a_crash(server_program):
+    """As in a failover to a replica that was behind."""
+    with LocalServer(program=server_program) as server, using({"URL": server.url}) as store:
+        load(store, many(500))
+        steps = count()
+
+        def crash(_):
+            if (step := next(steps)) == 2:
+                connect(server).save()
+            elif step == 5:
+                server.kill()
+                server.start()
+
+        rebuild(store.tasks, crash)
+        assert TaskResult.objects.count() == 500
+        assert_sound()
 
 
 DAMAGE = [
