@@ -5,7 +5,7 @@ has, whatever its own settings say. Readers use only the indexes that are comple
 """
 
 from secrets import token_hex
-from typing import Self
+from typing import ClassVar, Self
 
 import msgspec
 
@@ -15,9 +15,21 @@ from .schema import Role, Schema
 
 FORMAT = 1
 
+# By table: how its markers' names start and which tags they spell, and which fields get trigrams.
+MARKERS = {
+    "task": ("celery-task-meta-", ("queue", "task_name")),
+    "group": ("celery-taskset-meta-", ()),
+}
+TRIGRAMS = {
+    "task": ("task_id", "task_name", "status", "task_args", "task_kwargs"),
+    "group": ("group_id",),
+}
+
 
 class Index(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
     """Each subclass has an entry of the same name in `lua/indexes.lua`."""
+
+    in_records: ClassVar[bool] = False  # whether it keeps fields of its own in the records
 
     name: str = msgspec.field(default_factory=lambda: token_hex(3))  # new at each rebuild
     complete: bool = False
@@ -53,14 +65,67 @@ class Ledger(Index, frozen=True, kw_only=True):
         return self.tags + self.numbers + self.texts
 
 
-AnyIndex = Ledger
+class Markers(Index, frozen=True, kw_only=True):
+    """An empty key beside each record, named `<label><tags>-<date>-<id>`."""
+
+    in_records = True
+
+    label: str
+    tags: tuple[str, ...]
+    date: str
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        label, tags = MARKERS[schema.name]
+        return cls(
+            label=label, tags=_aliases(schema, tags), date=schema.by_name[schema.order].alias
+        )
+
+    def watched(self) -> tuple[str, ...]:
+        return (*self.tags, self.date)
+
+
+class Search(Index, frozen=True, kw_only=True):
+    """Tokens in each record, and a RediSearch index over those and the record's numbers."""
+
+    in_records = True
+
+    tags: tuple[str, ...]
+    numbers: tuple[str, ...]
+    texts: tuple[str, ...]  # as trigrams
+    longest: int  # the characters in a text beyond which it gets none
+
+    @classmethod
+    def of(cls, schema: Schema, config: Config) -> Self:
+        return cls(
+            tags=tuple(x.alias for x in schema.having(Role.KEY) + schema.having(Role.TAG)),
+            numbers=tuple(field.alias for field in schema.having(Role.NUMBER)),
+            texts=_aliases(schema, TRIGRAMS[schema.name] if config.search else ()),
+            longest=config.search_max_text,
+        )
+
+    def watched(self) -> tuple[str, ...]:
+        return tuple(alias for alias in self.tags + self.texts if alias != "id")
+
+
+def _aliases(schema: Schema, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(schema.by_name[name].alias for name in names)
+
+
+AnyIndex = Ledger | Markers | Search
 
 
 def wanted(config: Config, schema: Schema) -> tuple[AnyIndex, ...]:
-    """New, empty indexes for the configured driver."""
-    if config.driver == "indexed":
-        return (Ledger.of(schema, sets=True, texts=True),)
-    return ()
+    """New, empty indexes for the configured driver and search."""
+    indexes: list[AnyIndex] = []
+    if config.driver in ("indexed", "redis_om"):
+        whole = config.driver == "indexed"
+        indexes.append(Ledger.of(schema, sets=whole, texts=whole))
+    if config.driver == "keyed":
+        indexes.append(Markers.of(schema))
+    if config.driver == "redis_om" or config.search:
+        indexes.append(Search.of(schema, config))
+    return tuple(indexes)
 
 
 class Layout(msgspec.Struct, frozen=True):

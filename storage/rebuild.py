@@ -5,16 +5,17 @@ older records are entered too, they take the old indexes' place in one step. A r
 killed leaves an incomplete index, which no query uses and the next rebuild removes.
 """
 
+import math
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from . import layout
-from .errors import Stale
+from . import layout, search
+from .errors import ConfigError, Stale
 from .keys import Partition
-from .layout import AnyIndex, Layout
+from .layout import AnyIndex, Layout, Search
 from .record import to_bytes, to_micros, to_text
 from .scripts import Script, command
 from .table import Table, batched
@@ -29,6 +30,8 @@ Indexes = tuple[AnyIndex, ...]
 
 def rebuild(table: Table, progress: Callable[[int], object] = lambda rows: None) -> int:
     """Give the table the configured driver's indexes. Returns how many records it has."""
+    if obstacles := [each.value for each in search.obstacles(table.server)]:
+        raise ConfigError(*obstacles)
     fresh = layout.wanted(table.config, table.schema)
     return sum(_rebuild(table, partition, fresh, progress) for partition in table.create())
 
@@ -37,27 +40,52 @@ def _rebuild(
     table: Table, partition: Partition, fresh: Indexes, progress: Callable[[int], object]
 ) -> int:
     def begin(indexes: Indexes) -> Indexes:
-        return (*(index for index in indexes if index.complete), *fresh)
+        ours = {index.name for index in fresh}
+        return (*(x for x in indexes if x.complete and x.name not in ours), *fresh)
 
     def finish(indexes: Indexes) -> Indexes:
         if not all(index in indexes for index in fresh):
             raise Stale("Another rebuild has taken over from this one, or the store was emptied.")
         return tuple(replace(index, complete=True) for index in fresh)
 
-    _edit_layout(table, partition, begin)
+    # A crash or a failover can lose steps that were acknowledged, so a pass must be free of them.
+    server, earlier, faults = table.server, list[AnyIndex](), None
+    while faults != server.faults:
+        faults = server.faults
+        earlier += _edit_layout(table, partition, begin)
+        _remove_retired(table, partition)
+        rows = _fill(table, partition, fresh, progress)
+        if faults == server.faults:
+            _edit_layout(table, partition, finish)
     _remove_retired(table, partition)
+    if any(index.in_records for index in earlier):  # their fields are still in the records
+        for names in table.scan(partition, partition.records):
+            _reindex(table, partition, names)
+    return rows
+
+
+def _fill(
+    table: Table, partition: Partition, fresh: Indexes, progress: Callable[[int], object]
+) -> int:
     rows = 0
     for ids in batched(_oldest_first(table, partition), REINDEX_STEP):
         rows += len(ids)
         progress(len(ids))
-        while ids and fresh:
-            ids = ids[table.server.call(REINDEX(partition.script_keys, *ids)) :]
-    _edit_layout(table, partition, finish)
-    _remove_retired(table, partition)
+        _reindex(table, partition, ids)
+    for index in fresh:
+        if isinstance(index, Search):
+            search.SearchKeys(table, partition, index).prepare(patience=math.inf)
     return rows
 
 
-def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], Indexes]) -> None:
+def _reindex(table: Table, partition: Partition, names: Iterable[bytes]) -> None:
+    for ids in batched(names, REINDEX_STEP):
+        while ids:
+            ids = ids[table.server.call(REINDEX(partition.script_keys, *ids)) :]
+
+
+def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], Indexes]) -> Indexes:
+    """Returns the indexes that it had before."""
     while True:
         stored = table.server.call(command("GET", partition.layout))
         if stored is None:
@@ -65,7 +93,7 @@ def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], I
         before = layout.decode(stored)
         after = Layout.of(before.partitions, edit(before.indexes))
         if table.server.call(RELAYOUT(partition.script_keys, stored, after.encode())):
-            return
+            return before.indexes
 
 
 def _oldest_first(table: Table, partition: Partition) -> Iterator[bytes]:
@@ -85,6 +113,7 @@ def _oldest_first(table: Table, partition: Partition) -> Iterator[bytes]:
 
 
 def _remove_retired(table: Table, partition: Partition) -> None:
+    search.drop_retired(table, partition)
     for names in table.scan(partition, partition.indexes):
         # Read after the scan step, so that it knows of any index whose keys that step found.
         (current,) = table.layouts([partition])

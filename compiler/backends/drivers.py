@@ -10,11 +10,18 @@ def backends(driver: str, search: str | None) -> tuple[Backend, ...]:
     # Imported here so that a process which only writes, or reads by id, never loads NumPy.
     from .columns import Columns
     from .counters import Counters
+    from .keyed import KeyPatterns
     from .records import Records
+    from .redisearch import RediSearch
     from .sets import SortedSets
 
     drivers: dict[str, tuple[Backend, ...]] = {
         "raw": (Records(),),
+        "keyed": (Records(), KeyPatterns()),
         "indexed": (Records(), Counters(), SortedSets(), Columns()),
+        "redis_om": (Records(),),
     }
-    return drivers[driver]
+    if driver == "redis_om":
+        standby = (Counters(), Columns())
+        return (RediSearch(drivers[driver], bool(search), values=True, standby=standby),)
+    return (RediSearch(drivers[driver], trigrams=True),) if search else drivers[driver]
