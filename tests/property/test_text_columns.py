@@ -1,0 +1,37 @@
+"""Searching a whole text column at once agrees with testing each entry."""
+
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from resultql.compiler import ir
+from resultql.compiler.backends.columns.texts import Entries, matches
+from resultql.compiler.scalars import meaning
+from resultql.storage.ledger import END, NULL
+from resultql.storage.record import to_bytes
+
+COLUMN = ir.Column("text", ir.Type.TEXT)
+texts = st.lists(st.sampled_from("aAsSſiIıéÉßẞᾳᾼ@`\0日\ud800"), max_size=4).map("".join)
+
+
+def entries(values):
+    return Entries(b"".join((NULL if x is None else to_bytes(x)) + END for x in values))
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(st.lists(st.none() | texts, max_size=12), texts)
+@example(["ſıs", "é", "ᾳ"], "SIS")
+@example(["aaa", "aa", "a", "aa"], "aa")
+def test_every_test_of_a_column(values, pattern):
+    for sought in (pattern, pattern[:1], *(x.swapcase()[:2] for x in values[:2] if x)):
+        for how in ir.Pattern:
+            for ignore_case in (False, True):
+                test = ir.Match(how, COLUMN, ir.Literal(sought), ignore_case)
+                for each in (test, ir.Not(test)):
+                    expected = [meaning(each)({"text": value}) is True for value in values]
+                    assert matches(each, entries(values), None).tolist() == expected
+
+
+@given(st.lists(st.lists(texts, max_size=3).map("".join), max_size=12))
+def test_prefixes_never_contradict_the_order_of_their_texts(values):
+    prefixes = entries(sorted(values)).prefixes().tolist()
+    assert prefixes == sorted(prefixes)
