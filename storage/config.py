@@ -55,6 +55,8 @@ class Config:
                     problems.append(f"{key} {error}")
         if problems:
             raise ConfigError(*problems)
+        if str(values.get("url")).startswith("sentinel://"):
+            values.setdefault("retry_for", 60.0)  # sentinels take 30 s to give a primary up
         return cls(**values)
 
 

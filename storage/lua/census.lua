@@ -7,8 +7,8 @@ local SCAN_STEP = '1000'
 
 local text = call('GET', KEYS[1])
 if not text then return {} end
-local index
-for _, each in ipairs(cjson.decode(text).indexes or {}) do
+local layout, index = cjson.decode(text), nil
+for _, each in ipairs(layout.format == FORMAT and layout.indexes or {}) do
   if each.kind == 'ledger' and each.complete then index = each end
 end
 if not index then return {text} end
