@@ -23,7 +23,7 @@ from .chords import Chord, Part
 from .dispatch import dispatch, shape_of
 from .expiry import Expiry
 from .payloads import Codec, Payload, check_size
-from .requests import attempt_of, describe, parse_eta
+from .requests import attempt_of, current_attempt, describe, parse_eta
 from .results import Meta
 from .settings import locator
 from .waiting import follow
@@ -268,9 +268,16 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         lazy = isinstance(header, _regen | Iterator)
         nested = not lazy and any(isinstance(member, ResultSet) for member in header)
         self._chord(group_id).open([shape_of(member) for member in header] if nested else None)
+        if attempt := current_attempt():
+            attempt.setdefault("chords", []).append(_id(group_id))
 
     def set_chord_size(self, group_id: Any, chord_size: int) -> None:
-        self._chord(group_id).set_size(chord_size)
+        attempt = current_attempt()
+        if attempt and _id(group_id) not in attempt.get("chords", ()):
+            # In Celery 5.5 a group that ends a member's chain gives its own size as the chord's.
+            self._chord(group_id).set_size_unless_opened(chord_size)
+        else:
+            self._chord(group_id).set_size(chord_size)
 
     def add_to_chord(self, group_id: Any, result: Any) -> None:
         self._chord(group_id).add(result and str(result.id))

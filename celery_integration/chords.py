@@ -69,6 +69,9 @@ class Chord:
     def set_size(self, size: int) -> None:
         self._step("open", "size", size)
 
+    def set_size_unless_opened(self, size: int) -> None:
+        self._step("size_unless_opened", size)
+
     def add(self, task_id: str | None) -> None:
         self._step("add", to_bytes(task_id or self._token))
 

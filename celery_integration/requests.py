@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
+from celery._state import get_current_task
 from celery.utils.time import maybe_make_aware
 
 from resultql.storage.changes import IfAbsent
@@ -33,6 +34,7 @@ class Attempt(TypedDict, total=False):
     began: float  # by the monotonic clock
     recorded: bool  # a write has given the row this run's start time
     next_eta: str | None  # of the retry that it has published
+    chords: list[str]  # the ids of those that it has applied
 
 
 def begin_attempt(request: Any, began: float) -> None:
@@ -46,6 +48,10 @@ def attempt_of(request: Any) -> Attempt | None:
     if ATTEMPT not in noted and noted.get("called_directly") is False and (began := trace_began()):
         begin_attempt(request, began)
     return noted.get(ATTEMPT)
+
+
+def current_attempt() -> Attempt | None:
+    return attempt_of(getattr(get_current_task(), "request", None))
 
 
 def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str, Any]:

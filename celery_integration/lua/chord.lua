@@ -28,6 +28,10 @@ function steps.open(field, value)
   call('HSET', state, field, value)
 end
 
+function steps.size_unless_opened(size)
+  if call('HEXISTS', state, 'shape') == 0 then call('HSET', state, 'size', size) end
+end
+
 function steps.add(member)
   if call('HSETNX', state, 'a:' .. member, '') == 1 then call('HINCRBY', state, 'added', 1) end
 end

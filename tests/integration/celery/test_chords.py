@@ -71,6 +71,19 @@ def test_registering_twice_loses_nothing_and_applying_again_starts_anew(app):
     assert header.sent() == [["c", "d"]]
 
 
+def test_a_group_inside_a_member_cannot_shrink_the_chord(app):
+    header = Header(app, 3)
+
+    @app.task(shared=False)
+    def member():
+        app.backend.set_chord_size("g", 2)
+
+    member.apply().get()
+    for index in range(3):
+        header.report(index, index)
+    assert header.sent() == [[0, 1, 2]]
+
+
 def test_a_failure_waits_for_the_rest_and_keeps_its_cause(app):
     header = Header(app)
     header.report(0, KeyError("k"), "FAILURE")
