@@ -57,6 +57,7 @@ SORT_STEP = 0.08
 UNKNOWN_ROWS = 100_000
 VALUE_SHARE = 0.05
 TEST_SHARE = 0.1
+EQUAL_TEXT_SHARE = 0.001
 
 
 def sorting(rows: float) -> float:

@@ -121,7 +121,7 @@ TASKS = Schema(
         Field("date_started", "b", Kind.TIMESTAMP, Role.NUMBER),
         Field("retries", "y", Kind.INTEGER, Role.NUMBER),
         Field("eta", "et", Kind.TIMESTAMP),
-        Field("traceback", "tb"),
+        Field("traceback", "tb", role=Role.SEARCHED),
         Field("meta", "m"),
     ),
     order="date_done",

@@ -25,15 +25,15 @@ class ColumnScan(Plan):
         ranges = [part for part in conjuncts(self.condition) if isinstance(part, Interval)]
         for batch in self.reader.batches():
             blocks = [
-                (block, memos)
-                for block, memos in batch.blocks
+                block
+                for block in batch.blocks
                 if all(_overlaps(each, *block.bounds[each.field.alias]) for each in ranges)
             ]
             if blocks:
                 yield replace(batch, blocks=blocks)
 
     def matching(self, batch: Batch) -> Batch:
-        batch = batch.unexpired()
+        batch = self.reader.with_memos(batch).unexpired()
         return batch if self.condition == EVERYTHING else batch.where(self.mask(batch))
 
     def tested(self) -> str:
@@ -55,7 +55,9 @@ def scan_cost(reader: Reader, condition: Condition, share: float = 1) -> float:
     statistics = reader.statistics
     ranges = all_of(part for part in conjuncts(condition) if isinstance(part, Interval))
     rows = min(statistics.estimate(ranges) + BLOCK_ROWS, statistics.rows) * share
-    return reader.cost() + rows * sum(map(_test_cost, leaves(condition)))
+    return reader.cost(rows / max(statistics.rows, 1)) + rows * sum(
+        map(_test_cost, leaves(condition))
+    )
 
 
 def _test_cost(leaf: Leaf) -> float:

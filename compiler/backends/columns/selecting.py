@@ -73,11 +73,11 @@ class ColumnIds(ColumnScan):
         best = [np.empty(0, np.int64)] * (len(self.ranks) + 1)
         complete, greatest = True, FIRST
         for whole in self.candidates():
-            blocks = sorted(whole.blocks, key=lambda each: self._bounds(each[0]))
-            bounded = self._bounds(blocks[0][0]) != (FIRST, LAST)
+            blocks = sorted(whole.blocks, key=self._bounds)
+            bounded = self._bounds(blocks[0]) != (FIRST, LAST)
             size = 1 if bounded else len(blocks)
             if bounded:
-                greatest = max(greatest, *(self._bounds(block)[1] for block, _ in blocks))
+                greatest = max(greatest, *(self._bounds(block)[1] for block in blocks))
             while blocks:
                 batch = self.matching(Batch(whole.census, blocks[:size]))
                 blocks, size = blocks[size:], 4 * size
@@ -92,7 +92,7 @@ class ColumnIds(ColumnScan):
                 best = _take(best, _least(best[:-1], count))
                 if len(best[0]) >= count:
                     complete, worst = False, best[0].max()
-                    blocks = [each for each in blocks if self._bounds(each[0])[0] <= worst]
+                    blocks = [each for each in blocks if self._bounds(each)[0] <= worst]
         return best, complete, greatest
 
     def _bounds(self, block: Block) -> tuple[int, int]:
@@ -209,7 +209,8 @@ def column_selection(selection: Selection) -> Access:
     spread = rows * statistics.rows / max(matching, 1) if dated else statistics.rows
     # So the blocks' bounds end a scan by date soon after the page is full.
     reached = (skip + rows) / max(matching, 1) + BLOCK_ROWS / max(statistics.rows, 1)
-    scanned = min(2 * reached, 1) if dated and ranks else 1
+    guessed = bool(vectorizer.memos) and selection.cautious
+    scanned = min(2 * reached, 1) if dated and ranks and not guessed else 1
     cost = (
         scan_cost(reader, pushed, scanned)
         + (scanned * matching + skip) * len(ranks or ()) * costs.COLUMN_ORDER
