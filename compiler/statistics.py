@@ -28,7 +28,6 @@ from .conditions import (
 from .errors import EvaluationError
 from .rewrites import is_volatile
 from .scalars import meaning
-from .types import Type
 
 AnIndex = TypeVar("AnIndex", bound=Index)
 
@@ -163,8 +162,9 @@ class Statistics:
                 # Only one date scores the sets, but a row's other dates are seldom far from it.
                 if (low, high) in self._windows:
                     return min(self._windows[low, high] / rows, 1)
-            case Test(ir.Compare(ir.Op.EQ, ir.Column(_, Type.TEXT), ir.Literal())):
-                return costs.EQUAL_TEXT_SHARE
+            case Test(ir.Compare(ir.Op.EQ, ir.Column(name), ir.Literal())):
+                if self.schema.by_name[name].role is Role.SEARCHED:
+                    return costs.EQUAL_TEXT_SHARE
             case Test(ir.Not()):
                 return 1 - costs.TEST_SHARE
         return costs.TEST_SHARE
