@@ -91,10 +91,14 @@ def soak(client: Redis, seconds: float, rate: float, ttl: float) -> list[str]:
     writers = [Actor(write, number, rate / WRITERS) for number in range(WRITERS)]
     reader = Actor(read)
     actors, samples, started = [*writers, reader], [], time.monotonic()
+    slow: list[int] = []  # in microseconds
     print("| Seconds | Tasks | Pages | Rows | Redis, MB | Writer, MB | Admin, MB |")
     print("|---:" * 7 + "|")
     for step in count(1):
         time.sleep(max(started + step - time.monotonic(), 0))
+        # Emptied as it goes, or the log itself would look like a leak.
+        entries, _ = client.pipeline().slowlog_get(-1).slowlog_reset().execute()
+        slow += (entry["duration"] for entry in entries)
         used = (client.info("memory")["used_memory"], writers[0].peak.value, reader.peak.value)
         if step > 2 * ttl + SETTLING:
             samples.append(used)
@@ -113,9 +117,8 @@ def soak(client: Redis, seconds: float, rate: float, ttl: float) -> list[str]:
         each.process.kill()
         each.process.join()
 
-    slow = sorted(client.slowlog_get(10**6), key=lambda entry: entry["duration"])
-    longest = f"{slow[-1]['duration'] / 1000:.1f} ms" if slow else "under 2 ms"
-    over = sum(entry["duration"] > 10_000 for entry in slow)
+    longest = f"{max(slow) / 1000:.1f} ms" if slow else "under 2 ms"
+    over = sum(each > 10_000 for each in slow)
     print(f"\nLongest command: {longest}. Commands over 10 ms: {over}.")
     if third := len(samples) // 3:
         for name, series in zip(

@@ -9,6 +9,7 @@ class ResultQLConfig(AppConfig):
     verbose_name = _("Celery Results")
 
     def ready(self) -> None:
+        from . import search_checks  # noqa: F401 (registers itself)
         from .checks import check_deployment, check_settings
 
         checks.register(check_settings, "resultql")

@@ -223,7 +223,7 @@ def _timeout(seconds_left: float | None) -> float | None:
 def _send(
     node: Node, commands: Sequence[Command], timeout: float | None
 ) -> tuple[Node, Connection | Exception, int]:
-    packed = b"".join([pack_command(each.arguments) for each in commands])
+    packed = b"".join([pack_command(each.arguments) for each in commands])  # type: ignore[arg-type]
     try:
         connection = node.borrow(timeout)
         connection.send_packed_command((packed,), False)

@@ -105,7 +105,8 @@ class Table:
 
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
         """Those of the records that exist, by id."""
-        projection, rows = self.projection(fields), {}
+        projection = self.projection(fields)
+        rows: dict[str, Row] = {}
         header: tuple[Argument, ...] = (len(projection.aliases), *projection.aliases)
         partitions = self.partitions
         steps = _steps(ids, partitions, FETCH_STEP)

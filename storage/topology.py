@@ -6,7 +6,7 @@ their own rules, cannot be hurried, and in some releases put passwords in their 
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -19,7 +19,7 @@ from redis.connection import SSLConnection, parse_url
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
 
-from .config import Config
+from .config import PARSERS, Config
 from .errors import ConfigError, Refused
 
 T = TypeVar("T")
@@ -123,11 +123,13 @@ class Topology:
         primary = self._arguments
         if not (name := primary.pop("master_name", None)):
             raise ConfigError('A sentinel:// URL needs "OPTIONS": {"master_name": "mymaster"}.')
-        self._sentinel = (name, int(primary.pop("min_other_sentinels", None) or 0))
-        own = primary.pop("sentinel_kwargs", None) or {}
+        own, peers = primary.pop("sentinel_kwargs", None), primary.pop("min_other_sentinels", None)
+        if not isinstance(own := own or {}, Mapping) or not str(peers or 0).isdecimal():
+            raise ConfigError("sentinel_kwargs must be a dict, and min_other_sentinels a number.")
+        self._sentinel = (name, int(peers or 0))
         shared = {key: primary[key] for key in primary if key.startswith(("ssl_", "socket_"))}
         shared["ssl"] = primary.get("connection_class") is SSLConnection or None
-        arguments = _secured({**shared, **own, **FIXED})
+        arguments = _normal({**shared, **own, **FIXED})
         return [Node({**arguments, "host": one["host"], "port": one["port"]}) for one in each]
 
     @property
@@ -238,11 +240,17 @@ def connection_arguments(url: str, config: Config) -> Arguments:
         ) from None
     address = {"host": "localhost", "port": 26379 if url.startswith("sentinel") else 6379}
     defaults = DEFAULTS if "path" in parsed else DEFAULTS | address
-    return _secured({**defaults, **config.options, **parsed, **FIXED})
+    return _normal({**defaults, **config.options, **parsed, **FIXED})
 
 
-def _secured(arguments: Arguments) -> Arguments:
-    """Any `ssl_` argument asks for TLS, unless `ssl` is False."""
+def _normal(arguments: Arguments) -> Arguments:
+    """Timeouts may be text. Any `ssl_` argument asks for TLS, unless `ssl` is False."""
+    for name in DEFAULTS:
+        if arguments[name] is not None:
+            try:
+                arguments[name] = PARSERS["RETRY_FOR"](arguments[name]) or None
+            except ValueError as error:
+                raise ConfigError(f"{name} {error}") from None
     if (secure := arguments.pop("ssl", None)) is False and "connection_class" not in arguments:
         return {name: value for name, value in arguments.items() if not name.startswith("ssl_")}
     if isinstance(required := arguments.get("ssl_cert_reqs"), str):

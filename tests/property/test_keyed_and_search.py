@@ -9,6 +9,7 @@ from resultql.compiler.backends.redisearch import paging
 from resultql.storage import markers
 from resultql.storage.config import Config
 from resultql.storage.store import Store
+from tests.asking import counting
 from tests.property import strategies
 from tests.property.checking import check, take_small_steps
 from tests.rows import load
@@ -57,6 +58,8 @@ def tried_on(options, client, kind, share):
         queries = kind(store.tasks.schema, rows).queries()
         for _ in range(8):
             tried.update(check(store, data.draw(queries), rows))
+        tag = data.draw(st.sampled_from(["queue", "task_name", "status"]))
+        tried.update(check(store, counting(ir.TRUE, tag), rows))
 
     holds()
     return tried

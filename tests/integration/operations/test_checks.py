@@ -35,7 +35,9 @@ def ids(options, **changed):
         ({"URL": "redis://127.0.0.1:1/results"}, "database number"),
         ({"URL": "redis://127.0.0.1:1?timeot=3"}, "'timeot'"),
         ({"OPTIONS": {"socket_timout": 1}}, "'socket_timout'"),
+        ({"OPTIONS": {"socket_timeout": "soon"}}, "socket_timeout must be a number of seconds"),
         ({"URL": "sentinel://127.0.0.1:1"}, "master_name"),
+        ({"URL": "sentinel://127.0.0.1:1?master_name=m&sentinel_kwargs=x"}, "must be a dict"),
         ("redis://127.0.0.1:1", "must be a dict"),
     ],
 )
@@ -51,6 +53,10 @@ def test_each_bad_setting_is_reported_once():
 
 def test_the_plain_check_needs_no_server():
     assert messages({"URL": "unix:///no/such/socket"}) == []
+
+
+def test_a_timeout_from_the_environment(durable):
+    assert messages({"URL": durable.url, "OPTIONS": {"socket_timeout": "5"}}, deploy=True) == []
 
 
 def test_a_misspelt_name_of_the_setting():
