@@ -11,18 +11,20 @@ test: $(VENV)/installed
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
 
 # mypy and import-linter do not follow the folder mapping in pyproject.toml, so they get links.
-lint: $(VENV)/installed
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
+# They have an environment of their own, because redis-om brings outdated stubs for redis-py.
+lint: .venv-lint/installed
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
 	mkdir -p build/typecheck/resultql
 	for package in $(PACKAGES); do ln -sfn ../../../$$package build/typecheck/resultql/; done
-	$(VENV)/bin/mypy
-	PYTHONPATH=build/typecheck $(VENV)/bin/lint-imports
+	.venv-lint/bin/mypy
+	PYTHONPATH=build/typecheck .venv-lint/bin/lint-imports
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-$(VENV)/installed: EXTRAS = test,lint
+$(VENV)/installed: EXTRAS = test
+.venv-lint/installed: EXTRAS = lint
 .venv-demo/installed: EXTRAS = demo
 .venv-bench/installed: EXTRAS = bench
 %/installed: pyproject.toml

@@ -47,7 +47,8 @@ class Part(Enum):
 
     @property
     def unit(self) -> Unit | None:
-        return self.value[1]
+        unit: Unit | None = self.value[1]
+        return unit
 
     @property
     def operand_types(self) -> tuple[Type, ...]:

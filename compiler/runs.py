@@ -20,7 +20,7 @@ class Runs(NamedTuple):
         """The start of the run after the one that holds this instant."""
         return to_micros(calendar.run_end(self.unit, from_micros(micros), self.zone))
 
-    def count(self, low: int, high: int) -> float:
+    def between(self, low: int, high: int) -> float:
         return max(high - low, 0) / (self.unit.value.total_seconds() * 1e6) + 1
 
 

@@ -105,7 +105,8 @@ def _junction(operands: Sequence[ir.Expr], decisive: bool) -> Scalar:
     def evaluate(row: Row) -> bool | None:
         result: bool | None = not decisive
         for operand in each:
-            if (value := operand(row)) is decisive:
+            value: bool | None = operand(row)
+            if value is decisive:
                 return decisive
             if value is None:
                 result = None

@@ -44,7 +44,8 @@ class Config:
             return cls()
         if not isinstance(settings, Mapping):
             raise ConfigError('The settings must be a dict, such as {"URL": "redis://host/0"}.')
-        values, problems = {}, []
+        values: dict[str, Any] = {}
+        problems = []
         for key, value in settings.items():
             if key not in PARSERS:
                 problems.append(f"{key!r} is not a setting. {_suggest(key, PARSERS)}")

@@ -74,7 +74,7 @@ class StockRedis:
             keys = self.client.scan_iter(match=glob_escape(prefix) + b"*", count=SCAN_STEP)
             for some in batched(keys, READ_STEP):
                 for key, data in zip(some, self.client.mget(some), strict=True):
-                    if data is not None:  # it has expired since, or is not a string
+                    if isinstance(data, bytes):  # else it has expired since, or is no string
                         yield key[len(prefix) :], data
         except RedisError as error:
             raise SourceError(f"Cannot read from {self.address}: {error}") from None

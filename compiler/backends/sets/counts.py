@@ -138,7 +138,7 @@ def range_counts(summary: Summary) -> Iterator[Plan]:
         terms += sum(len(count.signs) for count in tallies.values() if count)
 
     runs = calendars.pop() if calendars else None
-    periods = runs.count(*split_window(summary.condition, statistics)[0]) if runs else 1
+    periods = runs.between(*split_window(summary.condition, statistics)[0]) if runs else 1
     each_period = terms * len(statistics.ledgers) * costs.RANGE_COUNT + costs.CALENDAR_RUN
     yield RangeCounts(
         summary=summary,
