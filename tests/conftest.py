@@ -47,7 +47,8 @@ def client(server):
 
 @pytest.fixture
 def options(server, client):
-    """The value of DJANGO_CELERY_RESULTS_REDIS for this test. Its keys are gone afterwards."""
+    """The value of DJANGO_CELERY_RESULTS_REDIS for this test. The server starts out empty."""
+    client.flushall()
     yield {"URL": server.url, "KEY_PREFIX": f"test-{uuid4().hex[:8]}", "RETRY_FOR": 2}
     client.flushall()
 
