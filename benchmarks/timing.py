@@ -16,7 +16,6 @@ from django.db import NotSupportedError
 from django.db.models import F
 
 from resultql.compiler.backends.columns import blocks
-from resultql.compiler.backends.columns.reading import BLOCK_ROWS
 
 from .dataset import Dataset
 from .operations import OPERATIONS, Operation
@@ -142,7 +141,7 @@ def _cut_off(*_: object) -> None:
 def _written_row() -> Any:
     """One in the newest full block, as the very newest may be nearly empty and quick to fetch."""
     ids = _trial.results.values_list("task_id", flat=True)
-    return _trial.results.filter(task_id=ids[min(BLOCK_ROWS, _trial.data.size // 2)])
+    return _trial.results.filter(task_id=ids[min(blocks.BLOCK_ROWS, _trial.data.size // 2)])
 
 
 def _write() -> None:

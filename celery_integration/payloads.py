@@ -106,7 +106,9 @@ class Codec:
 
 
 def to_json(value: Any, **options: Any) -> str:
-    return _unescaped(kombu_json.dumps(value, **options))
+    return _unescaped(
+        kombu_json.dumps(value, **options) if options else _JSON_ENCODER.encode(value)
+    )
 
 
 def from_json(text: str | None) -> Any:

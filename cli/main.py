@@ -219,7 +219,7 @@ def show(id: str, format: str, groups: bool) -> None:
     # An id can be any text, so spaces that came with a paste are dropped only as a second try.
     for candidate in (id, id.strip()):
         if row := next(source.rows(queries.by_id(source, candidate)), None):
-            return output.printer(format).print_one(source, row)
+            return output.printer(format).print_one(source, {x: row[x] for x in source.fields})
     raise Failure(Exit.NOTHING, f"There is no {source.scan.schema.name} with the id {id!r}.")
 
 

@@ -166,6 +166,14 @@ def conjuncts(condition: Condition) -> tuple[Condition, ...]:
     return condition.parts if isinstance(condition, AllOf) else (condition,)
 
 
+def named_ids(condition: Condition) -> Values | None:
+    """The conjunct that lists the only ids which can match, if there is one."""
+    for part in conjuncts(condition):
+        if isinstance(part, Values) and part.field.role is Role.KEY and not part.negated:
+            return part
+    return None
+
+
 def leaves(condition: Condition) -> Iterator[Leaf]:
     if isinstance(condition, AllOf | AnyOf):
         for part in condition.parts:

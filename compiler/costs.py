@@ -20,6 +20,7 @@ FETCH_FIELD = 0.55
 WALK_SET = 25.0  # to start on one set
 WALK_ENTRY = 2.6
 PROBE_ENTRY = 1.7  # for each set probed
+INTERSECT_MEMBER = 0.25  # of the smallest set
 RANGE_COUNT = 4.0
 CALENDAR_RUN = 12.0
 DICTIONARY_VALUE = 1.0

@@ -83,7 +83,8 @@ def stream(store: Store, query: ir.Relation) -> Iterator[Row]:
         yield from execute(store, query)
     elif isinstance(query, ir.Project):
         needed = {column.name for _, expr in query.columns for column in expr.columns}
-        yield from evaluator.apply(query, [_resumable(store, source, needed)])
+        found = _resumable(store, source, needed)
+        yield from found if query.only_picks else evaluator.apply(query, [found])
     else:
         yield from _resumable(store, source, set(query.output))
 

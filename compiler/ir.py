@@ -367,6 +367,11 @@ class Project(Unary):
         self._bind([expr for _, expr in self.columns])
         vars(self).update(output=_columns(self.columns))
 
+    @property
+    def only_picks(self) -> bool:
+        """Whether each column is that of the same name in the input."""
+        return all(type(expr) is Column and expr.name == name for name, expr in self.columns)
+
 
 @dataclass(frozen=True)
 class Aggregate(Unary):

@@ -28,10 +28,12 @@ from .backends.drivers import backends
 from .backends.records import by_id
 from .conditions import EVERYTHING, Condition, condition_of
 from .evaluator import inputs_of
-from .plans import CountIds, Fetch, InMemory, Plan, Sort
+from .fetching import Fetch, FetchRest
+from .plans import CountIds, InMemory, Plan, Sort
 from .statistics import Statistics
 
 FEW_IDS = 100  # fetching this many costs less than finding out whether anything would be cheaper
+LATE = 3  # with this many candidates for each row of a page, consider fetching twice
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,10 @@ class Planner:
     choose: Callable[[list[Plan]], Plan] | None = None
 
     def plan(self, query: ir.Relation, needed: Iterable[str] | None = None) -> Plan:
-        """`needed` names the columns that the caller will read; by default, all."""
+        """`needed` names the columns that the caller will read; by default, all.
+
+        A plan's rows may have other columns too.
+        """
         if source := Source.of(query):
             return self._best(self._selections(source, query.output if needed is None else needed))
         match query:
@@ -80,9 +85,11 @@ class Planner:
                 return self._best(self._summaries(found, query))
             case ir.Limit(ir.Project(rows, _) as project, count, offset):
                 page = self.plan(ir.Limit(rows, count, offset), _read_by(project))
-                return _in_memory(project, page)
+                return page if project.only_picks else _in_memory(project, page)
             case ir.Limit(ir.Sort(rows, keys), count, offset) if count is not None:
                 return _in_memory(query, _sorted(self.plan(rows), keys, offset + count))
+            case ir.Project(rows) if query.only_picks:
+                return self.plan(rows, query.output)
             case ir.Project(rows) | ir.Aggregate(rows):
                 return _in_memory(query, self.plan(rows, _read_by(query)))
         return _in_memory(query, *map(self.plan, inputs_of(query)))
@@ -101,7 +108,7 @@ class Planner:
     def _selections(self, source: Source, needed: Iterable[str]) -> Iterator[Plan]:
         table = self.store.tables[source.scan.schema.name]
         condition = condition_of(source.predicate, table.schema)
-        complete = partial(_rows, table, source, {*needed})
+        complete = partial(_rows, table, source, wanted := {*needed})
         if (named := by_id(condition)) and named.plan.rows <= FEW_IDS:
             yield complete(named, matching=named.plan.rows)
             return
@@ -114,6 +121,9 @@ class Planner:
             for access in backend.select(selection):
                 access.plan.partitions = len(statistics.census)
                 yield complete(access, matching=selection.matching)
+                if source.limit and access.plan.rows > LATE * source.limit and not self.cautious:
+                    page = _rows(table, source, set(), access, selection.matching)
+                    yield FetchRest.of(table, wanted, page)
 
     def _summaries(self, source: Source, query: ir.Aggregate) -> Iterator[Plan]:
         table = self.store.tables[source.scan.schema.name]
@@ -157,19 +167,10 @@ def _rows(table: Table, source: Source, needed: set[str], access: Access, matchi
         plan, offset = _in_memory(ir.Limit(source.scan, None, offset), plan), 0
 
     exprs = [source.predicate, *(key.expr for key in source.order if not in_order)]
-    needed = {table.schema.key, *needed, *(c.name for expr in exprs for c in expr.columns)}
-    fields = tuple(name for name in table.schema.by_name if name in needed)
+    tested = {column.name for expr in exprs for column in expr.columns}
     stops_early = limit is not None and (in_order or access.sorted_by > 0)
-    plan = Fetch(
-        table=table,
-        fields=fields,
-        first_batch=offset + (limit or 1) + (not in_order) if stops_early else 1000,
-        inputs=(plan,),
-        rows=plan.rows,
-        cost=plan.cost
-        + math.ceil(plan.rows / 1000) * costs.ROUND_TRIP
-        + plan.rows * (costs.FETCH_ROW + len(fields) * costs.FETCH_FIELD),
-    )
+    first_batch = offset + (limit or 1) + (not in_order) if stops_early else None
+    plan = Fetch.of(table, needed | tested, plan, first_batch)
     if source.predicate != ir.TRUE:
         plan = InMemory(
             operator=ir.Filter(source.scan, source.predicate),

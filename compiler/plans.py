@@ -1,17 +1,14 @@
 """A plan is a value: the same object is costed, run, and printed by EXPLAIN.
 
-This file has the steps that every driver shares. Each backend adds its own.
+This file has the steps that run in memory. `fetching.py` and each backend add their own.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, ClassVar
 
-from resultql.storage.errors import Refused
 from resultql.storage.record import Row
-from resultql.storage.table import FETCH_STEP, Table
 
 from . import evaluator, ir, printing
 from .scalars import meaning
@@ -21,7 +18,7 @@ Runner = Callable[["Plan"], Iterable[Any]]
 
 
 class Overrun(Exception):
-    """A plan that counted on stopping early has not, and a cautious one should take over."""
+    """A plan counted on something, such as stopping early, and a cautious one should take over."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -97,32 +94,6 @@ class Sort(Plan):
             return [f"only among rows tied on {printing.sort_keys(self.keys[: self.presorted])}"]
         kept = "" if self.keep is None else f", so the first {self.keep:,} are kept as rows pass"
         return [f"its input is not in this order{kept}"]
-
-
-@dataclass(eq=False, kw_only=True)
-class Fetch(Plan):
-    """Turns ids into rows, in order, reading no further ahead than is likely to be needed."""
-
-    table: Table
-    fields: tuple[str, ...]
-    first_batch: int
-
-    def run(self, run: Runner) -> Iterator[Row]:
-        (source,) = self.inputs
-        ids, size = iter(run(source)), min(self.first_batch, 4 * FETCH_STEP)
-        while batch := list(islice(ids, size)):
-            found = self.table.get_many(batch, self.fields)
-            if len(found) < len(batch) and any(step.reads_index for step in source.walk()):
-                with suppress(Refused):  # a user who may not write
-                    self.table.repair(id for id in batch if id not in found)
-            yield from (found[id] for id in batch if id in found)
-            size = min(4 * size, 4 * FETCH_STEP)
-
-    def title(self) -> str:
-        return f"Fetch {printing.listing(self.fields)}"
-
-    def notes(self) -> list[str]:
-        return [f"HMGET each {self.table.schema.name} record"]
 
 
 @dataclass(eq=False, kw_only=True)

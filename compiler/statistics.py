@@ -62,7 +62,7 @@ class Statistics:
         self.ledgers = found if len(found) == len(self.census) else []
         held = [{"id", *each.index.watched()} for each in self.ledgers]
         self._held: set[str] = set.intersection(*held) if held else set()
-        self.has_sets = bool(self.ledgers) and all(each.index.order for each in self.ledgers)
+        self.has_sets = bool(self.ledgers) and all(each.index.sets for each in self.ledgers)
         self.settled = not any(each.overdue for each in self.census)
 
         self.rows = sum(each.rows for each in self.census) if self.ledgers else costs.UNKNOWN_ROWS

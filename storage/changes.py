@@ -2,15 +2,17 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
+import msgpack
+
 from .errors import BadValue
-from .record import encode, to_bytes
-from .schema import Schema
-from .scripts import Argument
+from .record import spell, to_bytes
+from .schema import VERSION, Schema
 
 
 class Now(NamedTuple):
@@ -86,46 +88,42 @@ class Change:
     lifetime: float | Lifetime = Lifetime.UNCHANGED  # seconds from now; RESULT_TTL may cut it short
     message: bytes = b""  # published with the write, on a channel named as the record's key
 
-    def arguments(self, schema: Schema) -> list[Argument]:
-        plain: list[Argument] = []
-        computed: list[Argument] = []
-        values, aliases, texts = self.values, schema.aliases, schema.texts
+    def packed(self, schema: Schema) -> bytes:
+        """As one MessagePack value, which both sides handle faster than fifty arguments."""
+        given: dict[str, str | bool] = {}  # False for null
+        computed: list[str] = []
+        values, verbatim = self.values, schema.verbatim
         for name, value in values.items():
-            if type(value) is str and name in texts:  # most values, so kept short
-                plain += aliases[name], value.encode("utf-8", "surrogatepass")
-            elif value is None:
-                if not schema.by_name[name].nullable:
+            if type(value) is str and name in verbatim:  # most values, so kept short
+                given[verbatim[name]] = value
+                continue
+            field, kind = schema.by_name[name], type(value)
+            if value is None:
+                if not field.nullable:
                     raise BadValue(f"{name} cannot be null.")
-                computed += b"null", aliases[name], b""
-            elif type(value) is Now:
-                computed += b"now", aliases[name], b"%d" % value
-            elif type(value) is Earliest:
-                computed += b"earliest", aliases[name], b"%d" % value
-            elif type(value) is Rising:
-                computed += b"rising", aliases[name], b"%d" % value
-            elif type(value) is not IfAbsent:
-                plain += aliases[name], encode(schema.by_name[name], value)
+                given[field.alias] = False
+            elif kind in _RULES:
+                computed += _RULES[kind], field.alias, str(value[0])
+            elif kind is not IfAbsent:
+                given[field.alias] = spell(field, value, self.id)
             elif type(value.value) is Now:
-                computed += b"default now", aliases[name], b"%d" % value.value
+                computed += "default now", field.alias, str(value.value.ago)
             else:
-                computed += b"default", aliases[name], encode(schema.by_name[name], value.value)
+                computed += "default", field.alias, spell(field, value.value, self.id)
         for name, (source, derive) in schema.derivations:
             if source in values and name not in values:
-                if values[source] and (derived := derive(values[source])) is not None:
-                    plain += aliases[name], to_bytes(derived)
-                else:
-                    computed += b"null", aliases[name], b""
+                given[verbatim[name]] = (values[source] and derive(values[source])) or False
+        given[VERSION.alias] = str(int.from_bytes(os.urandom(7)))
         lifetime = self.lifetime
-        return [
-            to_bytes(self.id),
-            b"%d" % int.from_bytes(os.urandom(7)),
-            *self.guard,
-            lifetime.value if isinstance(lifetime, Lifetime) else b"%d" % milliseconds(lifetime),
-            self.message,
-            b"%d" % len(plain),
-            *plain,
-            *computed,
-        ]
+        lasts = lifetime.value if isinstance(lifetime, Lifetime) else milliseconds(lifetime)
+        return _pack((self.id, given, computed, *self.guard, lasts, self.message))
+
+
+_RULES = {Now: "now", Earliest: "earliest", Rising: "rising"}
+# Redis's Lua knows only the first version of MessagePack, which has one type for text and bytes.
+_pack: Callable[[object], bytes] = partial(
+    msgpack.packb, use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024
+)
 
 
 def milliseconds(seconds: float) -> int:

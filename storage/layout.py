@@ -45,7 +45,8 @@ class Ledger(Index, frozen=True, kw_only=True):
     tags: tuple[str, ...]
     numbers: tuple[str, ...]
     texts: tuple[str, ...]
-    order: str | None  # what scores the sorted sets; None for no sets
+    date: str  # what bounds the blocks and scores the sorted sets
+    sets: bool
     common: dict[str, str]  # the tag values that get no set
     cells: str  # one row of a page, for Lua's `struct`: slot, deadline, tag codes, numbers
 
@@ -56,7 +57,8 @@ class Ledger(Index, frozen=True, kw_only=True):
             tags=tuple(field.alias for field in tags),
             numbers=tuple(field.alias for field in numbers),
             texts=tuple(field.alias for field in schema.having(Role.SEARCHED) if texts),
-            order=schema.by_name[schema.order].alias if sets else None,
+            date=schema.by_name[schema.order].alias,
+            sets=sets,
             common={field.alias: field.common for field in tags if field.common},
             cells="<Bd" + "I" * len(tags) + "d" * len(numbers),
         )

@@ -1,6 +1,5 @@
 """The commands that read a ledger. `lua/pages.lua` and `lua/tags.lua` describe its keys."""
 
-import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,12 +8,14 @@ from .keys import Partition
 from .layout import Index, Ledger
 from .record import to_bytes
 from .scripts import Command, Script, command
+from .server import Pending
 from .table import Table
 
 WALK, COUNT, IDS = Script("walk"), Script("count"), Script("ids")
+INTERSECT = Script("intersect")
 
 PAGE_ROWS, BLOCK_PAGES = 128, 128
-END, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
+MARK, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
 
 Window = tuple[int, int]  # scores, both inclusive
 SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
@@ -30,13 +31,28 @@ class Located:
 
 def read(table: Table, requests: Sequence[tuple[Located, Command]]) -> list[Any]:
     """Run commands on indexes, then check that those were not retired in the meantime."""
+    return begin(table, requests)()
+
+
+def begin(table: Table, requests: Sequence[tuple[Located, Command]]) -> Pending[list[Any]]:
     indexes = list(dict.fromkeys(index for index, _ in requests))
     checks = [command("GET", index.partition.layout) for index in indexes]
-    replies = table.server.run([*(each for _, each in requests), *checks])
-    for index, layout in zip(indexes, replies[len(requests) :], strict=True):
-        if b'"%s"' % index.name.encode() not in (layout or b""):
-            raise Stale("An index was replaced while it was being read.")
-    return replies[: len(requests)]
+    pending = table.server.begin([*(each for _, each in requests), *checks])
+
+    def finish() -> list[Any]:
+        replies = pending()
+        for index, layout in zip(indexes, replies[len(requests) :], strict=True):
+            if b'"%s"' % index.name.encode() not in (layout or b""):
+                raise Stale("An index was replaced while it was being read.")
+        return replies[: len(requests)]
+
+    return finish
+
+
+def dates_of(version: bytes) -> Window:
+    """The bounds that a block's version puts on the dates of its rows."""
+    _, low, high = version.split()
+    return int(low), int(high)
 
 
 class LedgerKeys(Located):
@@ -63,6 +79,10 @@ class LedgerKeys(Located):
     def probe(self, name: SetName, ids: Iterable[bytes]) -> Command:
         return command("ZMSCORE", self.set_key(name), *ids)
 
+    def intersect(self, names: Iterable[SetName], largest: int, most: int) -> Command:
+        """Replies as a walk does, or None if all sets exceed `largest` or the answer `most`."""
+        return INTERSECT(self.partition.script_keys, largest, most, *map(self.set_key, names))
+
     def count(self, ranges: Iterable[tuple[SetName, Window]]) -> Command:
         triples = (part for name, window in ranges for part in (self.set_key(name), *window))
         return COUNT(self.partition.script_keys, *triples)
@@ -73,13 +93,12 @@ class LedgerKeys(Located):
     def block_version(self, block: int) -> Command:
         return command("HGET", self.stem + b"blocks", block)
 
-    def pages(self, numbers: Sequence[int], columns: Sequence[str | None]) -> Command:
-        """Column after column of these pages, at one moment. None is the fixed-width one."""
-        stems = [self.stem + (b"x:%s:" % x.encode() if x else b"c:") for x in columns]
-        suffixes = [b"%d" % number for number in numbers]
-        return command("MGET", *[stem + suffix for stem in stems for suffix in suffixes])
+    def pages(self, numbers: Iterable[int], text: str | None = None) -> Command:
+        """These pages of a text column, or of the fixed-width one."""
+        stem = self.stem + (b"x:%s:" % text.encode() if text else b"c:")
+        return command("MGET", *[b"%s%d" % (stem, number) for number in numbers])
 
     def ids(self, slots: Iterable[tuple[int, bytes]]) -> Command:
-        """The id, or None, for each of some pages' ascending slots."""
+        """The id, or None, for each of some pages' slots."""
         pairs = (part for pair in slots for part in pair)
-        return IDS(self.partition.script_keys, self.stem, struct.calcsize(self.index.cells), *pairs)
+        return IDS(self.partition.script_keys, self.stem, *pairs)

@@ -2,6 +2,7 @@
 
 Text is UTF-8 that lets lone surrogates through, so byte order is code-point order. Integers are
 decimal, and timestamps are decimal microseconds since the epoch. A null field is absent.
+A field's usual value and the empty text swap places, which saves a quarter of a typical record.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import msgpack
 
 from .errors import BadValue
-from .schema import Field, Kind, Role
+from .schema import OWN_ID, Field, Kind, Role
 
 Row = dict[str, Any]
 
@@ -37,9 +38,10 @@ def from_micros(micros: int) -> datetime:
     return EPOCH + MICROSECOND * micros
 
 
-def encode(field: Field, value: Any) -> bytes:
+def spell(field: Field, value: Any, id: str) -> str:
     if field.kind is Kind.TEXT and isinstance(value, str):
-        return value.encode("utf-8", "surrogatepass")
+        usual = id if field.usual is OWN_ID else field.usual or ""
+        return "" if value == usual else value or usual
     if field.kind is Kind.TIMESTAMP and isinstance(value, datetime) and value.tzinfo:
         number, limit = to_micros(value), "between the years 1685 and 2254"
     elif field.kind is Kind.INTEGER and isinstance(value, int):
@@ -48,7 +50,7 @@ def encode(field: Field, value: Any) -> bytes:
         raise BadValue(f"{field.name} holds {field.kind.name.lower()} values, not {value!r}.")
     if field.role is Role.NUMBER and abs(number) > LARGEST:
         raise BadValue(f"{field.name} must be {limit}, not {value}.")
-    return b"%d" % number
+    return f"{number:d}"
 
 
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
@@ -63,6 +65,7 @@ class Projection:
     def __init__(self, key: str, fields: Sequence[Field]) -> None:
         self._key, self._names = key, [field.name for field in fields]
         self._parsers = [(x.name, _PARSERS[x.kind]) for x in fields if x.kind is not Kind.TEXT]
+        self._usual = [(field.name, field.usual) for field in fields if field.usual]
         self.aliases = tuple(field.alias.encode() for field in fields)
 
     def row(self, id: str, reply: Sequence[bytes | None]) -> Row:
@@ -70,15 +73,25 @@ class Projection:
         texts = [data if data is None else data.decode("utf-8", "surrogatepass") for data in reply]
         return self._parsed(id, texts)
 
-    def rows(self, ids: Sequence[str], reply: bytes) -> list[Row | None]:
-        """From the reply of `lua/fetch.lua`, which may stop short of the last ids."""
+    def add_rows(self, rows: dict[str, Row], ids: Sequence[str], reply: bytes) -> int:
+        """From the reply of `lua/fetch.lua`. Returns for how many of the ids that answers."""
         records = msgpack.unpackb(reply, unicode_errors="surrogatepass")
-        return [texts and self._parsed(id, texts) for id, texts in zip(ids, records, strict=False)]
+        for id, texts in zip(ids, records, strict=False):
+            if texts:
+                rows[id] = self._parsed(id, texts)
+        return len(records)
 
     def _parsed(self, id: str, texts: Sequence[str | None]) -> Row:
         row: Row = dict(zip(self._names, texts, strict=True))
         for name, parse in self._parsers:
             if (text := row[name]) is not None:
                 row[name] = parse(text)
+        for name, usual in self._usual:
+            if usual is OWN_ID:
+                usual = id
+            if (text := row[name]) == "":
+                row[name] = usual
+            elif text == usual:
+                row[name] = ""
         row[self._key] = id
         return row

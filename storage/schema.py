@@ -8,6 +8,8 @@ from functools import cached_property
 
 Derivation = tuple[str, Callable[[str], str | None]]  # from which field, and how
 
+OWN_ID = "<the record's own id>"
+
 
 class Kind(Enum):
     TEXT = auto()
@@ -31,6 +33,7 @@ class Field:
     role: Role = Role.PAYLOAD
     nullable: bool = True
     common: str | None = None  # a tag value too frequent to be worth a sorted set
+    usual: str | None = None  # the payload of most rows, which is abbreviated; or OWN_ID
     derived: Derivation | None = None  # written along with its source, unless a write gives it
 
 
@@ -57,12 +60,9 @@ class Schema:
         return {field.name: field for field in (*self.fields, VERSION)}
 
     @cached_property
-    def aliases(self) -> dict[str, bytes]:
-        return {name: field.alias.encode() for name, field in self.by_name.items()}
-
-    @cached_property
-    def texts(self) -> frozenset[str]:
-        return frozenset(name for name, field in self.by_name.items() if field.kind is Kind.TEXT)
+    def verbatim(self) -> dict[str, str]:
+        """The alias of each field whose values are stored just as they are."""
+        return {x.name: x.alias for x in self.fields if x.kind is Kind.TEXT and not x.usual}
 
     @cached_property
     def key(self) -> str:
@@ -95,8 +95,8 @@ def exception_in(traceback: str) -> str | None:
 
 
 _SHARED = (
-    Field("content_type", "ct", nullable=False),
-    Field("content_encoding", "ce", nullable=False),
+    Field("content_type", "ct", nullable=False, usual="application/json"),
+    Field("content_encoding", "ce", nullable=False, usual="utf-8"),
     Field("result", "r"),
     Field("date_created", "c", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
     Field("date_done", "d", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
@@ -116,13 +116,13 @@ TASKS = Schema(
         Field("task_kwargs", "k", role=Role.SEARCHED),
         Field("parent_id", "pi", role=Role.SEARCHED),
         Field("group_id", "gi", role=Role.SEARCHED),
-        Field("root_id", "ri"),
+        Field("root_id", "ri", usual=OWN_ID),
         *_SHARED,
         Field("date_started", "b", Kind.TIMESTAMP, Role.NUMBER),
         Field("retries", "y", Kind.INTEGER, Role.NUMBER),
         Field("eta", "et", Kind.TIMESTAMP),
         Field("traceback", "tb", role=Role.SEARCHED),
-        Field("meta", "m"),
+        Field("meta", "m", usual='{"children": []}'),
     ),
     order="date_done",
     spans=(Span("duration", "date_started", "date_done", "status", READY_STATES),),

@@ -5,11 +5,13 @@ Everything sent through here must be safe to send twice, as a reply can be lost.
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 from hiredis import pack_command
 from redis import exceptions
@@ -20,6 +22,9 @@ from .errors import Refused, StoreError, StoreFull, Unavailable
 from .scripts import Command
 from .topology import Connection as Connection
 from .topology import Node, Topology, masked
+
+T = TypeVar("T")
+Pending = Callable[[], T]  # a request that has been sent. Call it once, for the answer.
 
 # The link broke, or the server is loading.
 BROKEN = (exceptions.ConnectionError, exceptions.TimeoutError)
@@ -91,11 +96,22 @@ class Server:
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
         """The reply to each command, normally in one round trip."""
+        return self.begin(commands)()
+
+    def begin(self, commands: Sequence[Command]) -> Pending[list[Any]]:
+        """Send now, so that Redis works while the caller does."""
         started, limit = time.monotonic(), patience.get()
-        replies, failed = self._exchange(commands, started, _timeout(limit))
-        if failed:
-            self._recover(commands, replies, started, limit)
-        return replies
+        receive = self._exchange(commands, started, _timeout(limit))
+        sending = time.monotonic() - started
+
+        def finish() -> list[Any]:
+            since = time.monotonic() - sending  # the caller's own time is no outage
+            replies, failed = receive()
+            if failed:
+                self._recover(commands, replies, since, limit)
+            return replies
+
+        return finish
 
     def _located(self, now: float, timeout: float | None) -> Topology:
         if self._pid != (pid := os.getpid()):
@@ -111,7 +127,7 @@ class Server:
         now: float,
         timeout: float | None,
         only: Node | None = None,
-    ) -> tuple[list[Any], bool]:
+    ) -> Pending[tuple[list[Any], bool]]:
         """A reply or an error for each command, and whether there is any error.
 
         Writes to every node before reading from any, so that the nodes work in parallel.
@@ -121,21 +137,26 @@ class Server:
         try:
             topology = self._located(now, timeout)
         except exceptions.RedisError as error:
-            return [error] * len(commands), True
+            errors = [error] * len(commands)
+            return lambda: (errors, True)
         if not topology.clustered or only:
-            return _receive(*_send(only or topology.node(b""), commands, timeout), timeout)
+            return partial(_receive, *_send(only or topology.node(b""), commands, timeout), timeout)
         places: dict[Node, list[int]] = {}
         for at, each in enumerate(commands):
             places.setdefault(topology.node(each.key), []).append(at)
         sent = [_send(node, [commands[at] for at in places[node]], timeout) for node in places]
-        replies: list[Any] = [None] * len(commands)
-        failed = False
-        for positions, batch in zip(places.values(), sent, strict=True):
-            some, faulty = _receive(*batch, timeout)
-            failed |= faulty
-            for at, reply in zip(positions, some, strict=True):
-                replies[at] = reply
-        return replies, failed
+
+        def gather() -> tuple[list[Any], bool]:
+            replies: list[Any] = [None] * len(commands)
+            failed = False
+            for positions, batch in zip(places.values(), sent, strict=True):
+                some, faulty = _receive(*batch, timeout)
+                failed |= faulty
+                for at, reply in zip(positions, some, strict=True):
+                    replies[at] = reply
+            return replies, failed
+
+        return gather
 
     def _recover(
         self, commands: Sequence[Command], replies: list[Any], since: float, limit: float | None
@@ -159,7 +180,7 @@ class Server:
                 pause = min(pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
             now = time.monotonic()
             timeout = _timeout(None if limit is None else since + limit - now)
-            again, _ = self._exchange([commands[at] for at in pending], now, timeout)
+            again, _ = self._exchange([commands[at] for at in pending], now, timeout)()
             for at, reply in zip(pending, again, strict=True):
                 replies[at] = self._followed(commands[at], reply, timeout)
 
@@ -183,7 +204,7 @@ class Server:
             return reply
         target = self._topology.at(reply.host, reply.port)
         asking = (Command(command.key, ("ASKING",)), command)
-        return self._exchange(asking, time.monotonic(), timeout, target)[0][1]
+        return self._exchange(asking, time.monotonic(), timeout, target)()[0][1]
 
     def _keys_in_slot(self, key: bytes) -> int | None:
         with suppress(exceptions.RedisError):
@@ -213,6 +234,13 @@ class Server:
         moving = "A slot is half-way to another node. See redis-cli --cluster check."
         reason = moving if type(error) in MOVING else error
         return Unavailable(f"Redis at {self.address} is unavailable: {reason}")
+
+
+def one_ahead(requests: Iterable[Pending[T]]) -> Iterator[T]:
+    """Each answer, with the next request under way while the caller deals with it."""
+    for pending, _ in pairwise(chain(requests, [None])):
+        assert pending
+        yield pending()
 
 
 def _timeout(seconds_left: float | None) -> float | None:

@@ -1,7 +1,7 @@
 """Reading, writing and removing the records of one table by id."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TypeVar
 from zlib import crc32
@@ -16,9 +16,10 @@ from .layout import Layout
 from .record import Projection, Row, to_bytes
 from .schema import GROUPS, VERSION, Schema
 from .scripts import Argument, Command, Script, command
-from .server import Server
+from .server import Pending, Server
 
 T = TypeVar("T")
+Steps = list[tuple[Partition, list[str]]]
 
 WRITE, REMOVE, FETCH, SCAN = Script("write"), Script("remove"), Script("fetch"), Script("scan")
 
@@ -105,43 +106,54 @@ class Table:
 
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
         """Those of the records that exist, by id."""
-        projection = self.projection(fields)
-        rows: dict[str, Row] = {}
+        return self.begin_get(ids, fields)() if ids else {}
+
+    def begin_get(
+        self, ids: Sequence[str], fields: tuple[str, ...] | None
+    ) -> Pending[dict[str, Row]]:
+        projection, partitions = self.projection(fields), self.partitions
         header: tuple[Argument, ...] = (len(projection.aliases), *projection.aliases)
-        partitions = self.partitions
-        steps = _steps(ids, partitions, FETCH_STEP)
-        while steps:
-            replies = self.server.run(
-                [FETCH(home.script_keys, *header, *map(to_bytes, some)) for home, some in steps]
-            )
-            unfinished = []
-            for (home, some), reply in zip(steps, replies, strict=True):
-                records = projection.rows(some, reply)
-                rows |= {id: row for id, row in zip(some, records, strict=False) if row}
-                if len(records) < len(some):  # the step reached its limit in bytes
-                    unfinished.append((home, some[len(records) :]))
-            steps = unfinished
-        if len(rows) < len(ids) and self._outdated(partitions):
-            return self.get_many(ids, fields)
-        return rows
+
+        def send(steps: Steps) -> tuple[Steps, Pending[list[bytes]]]:
+            calls = [FETCH(home.script_keys, *header, *map(to_bytes, some)) for home, some in steps]
+            return steps, self.server.begin(calls)
+
+        def finish(steps: Steps, pending: Pending[list[bytes]]) -> dict[str, Row]:
+            rows: dict[str, Row] = {}
+            while True:
+                unfinished = []
+                for (home, some), reply in zip(steps, pending(), strict=True):
+                    if (read := projection.add_rows(rows, some, reply)) < len(some):
+                        unfinished.append((home, some[read:]))  # it reached its limit in bytes
+                if not unfinished:
+                    break
+                steps, pending = send(unfinished)
+            missed = len(rows) < len(ids) and self._outdated(partitions)
+            return self.get_many(ids, fields) if missed else rows
+
+        return partial(finish, *send(_steps(ids, partitions, FETCH_STEP)))
 
     def write(self, change: Change) -> Outcome:
-        spelt = change.arguments(self.schema)
-        (reply,) = self.server.run((self._writing(spelt, self._partitions or self.create()),))
+        call = self._writing(
+            change.id, change.packed(self.schema), self._partitions or self.create()
+        )
+        (reply,) = self.server.run((call,))
         return self.write_many((change,))[0] if reply == STALE else OUTCOMES[reply]
 
-    def _writing(self, spelt: list[Argument], partitions: list[Partition]) -> Command:
-        return WRITE(_home(spelt[0], partitions).script_keys, len(partitions), self._ttl, *spelt)
+    def _writing(self, id: str, change: bytes, partitions: list[Partition]) -> Command:
+        return WRITE(
+            _home(to_bytes(id), partitions).script_keys, len(partitions), self._ttl, change
+        )
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
         """One atomic script call for each change. A bad value stops all before any is sent."""
-        spelt = [change.arguments(self.schema) for change in changes]
+        spelt = [(change.id, change.packed(self.schema)) for change in changes]
         replies = [STALE] * len(spelt)
         for start in range(0, len(spelt), PIPELINE):
             pending: Sequence[int] = range(start, min(start + PIPELINE, len(spelt)))
             while pending:
                 partitions = self._partitions or self.create()
-                calls = [self._writing(spelt[at], partitions) for at in pending]
+                calls = [self._writing(*spelt[at], partitions) for at in pending]
                 for at, reply in zip(pending, self.server.run(calls), strict=True):
                     replies[at] = reply
                 if pending := [at for at in pending if replies[at] == STALE]:
@@ -220,17 +232,19 @@ class Table:
         return bool(self.server.call(command("SET", partition.layout, stored, "NX")))
 
 
-def _steps(
-    ids: Iterable[str], partitions: Sequence[Partition], size: int
-) -> list[tuple[Partition, list[str]]]:
+def by_partition(ids: Iterable[str], partitions: Sequence[Partition]) -> dict[Partition, list[str]]:
     if len(partitions) == 1:
-        return [(partitions[0], some) for some in batched(ids, size)]
+        return {partitions[0]: list(ids)}
     homes: dict[Partition, list[str]] = {}
     for id in ids:
         homes.setdefault(_home(to_bytes(id), partitions), []).append(id)
+    return homes
+
+
+def _steps(ids: Iterable[str], partitions: Sequence[Partition], size: int) -> Steps:
+    homes = by_partition(ids, partitions)
     return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
 
-def _home(id: object, partitions: Sequence[Partition]) -> Partition:
-    assert isinstance(id, bytes)
+def _home(id: bytes, partitions: Sequence[Partition]) -> Partition:
     return partitions[crc32(id) % len(partitions)]

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from resultql.storage.record import to_text
-from resultql.storage.schema import Role
 from resultql.storage.table import SCAN_STEP, Table
 
 from .. import costs, printing
-from ..conditions import NOTHING, Condition, Values, conjuncts, leaves
+from ..conditions import NOTHING, Condition, leaves, named_ids
 from ..plans import Plan, Runner
 from .base import Access, Backend, Selection
 
@@ -30,12 +29,10 @@ def by_id(condition: Condition) -> Access | None:
     """Not exact even so: an id may have no record."""
     if condition == NOTHING:
         return Access(Ids(ids=frozenset(), rows=0, cost=0), exact=True)
-    for part in conjuncts(condition):
-        if isinstance(part, Values) and part.field.role is Role.KEY and not part.negated:
-            plan = Ids(ids=part.values, rows=len(part.values), cost=0)
-            others = tuple(leaf for leaf in leaves(condition) if leaf is not part)
-            return Access(plan, exact=False, unanswered=others)
-    return None
+    if not (named := named_ids(condition)):
+        return None
+    others = tuple(leaf for leaf in leaves(condition) if leaf is not named)
+    return Access(Ids(ids=named.values, rows=len(named.values), cost=0), False, others)
 
 
 @dataclass(eq=False, kw_only=True)

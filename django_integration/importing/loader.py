@@ -121,7 +121,7 @@ class Loader:
 
     def _fits(self, change: Change, tally: Tally) -> bool:
         try:
-            change.arguments(self.table.schema)
+            change.packed(self.table.schema)
         except UNFIT as error:
             self._skip(Unreadable(change.id, str(error)), tally)
             return False

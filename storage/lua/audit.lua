@@ -4,6 +4,7 @@
 -- Replies with where to resume, then a kind of drift and an id for each finding.
 --include partition
 --include pages
+--include tags
 local STEP_ROWS, STEP_BYTES, STEP_MEMBERS, STEP_BLOCKS = 48, 262144, '100', 2
 -- A key that moves between cluster nodes takes its remaining time along, not its deadline.
 local SLACK = 10000 -- milliseconds
@@ -22,17 +23,8 @@ local function report(kind, id)
   reply[#reply + 1] = id
 end
 
-local function entries(alias, page)
-  local column, found, from = call('GET', text_key(at, alias, page)) or '', {}, 1
-  while from <= #column do
-    local after = skip_entries(column, from, 1)
-    found[#found + 1], from = string.sub(column, from, after - 1), after
-  end
-  return found
-end
-
 local function in_set(key, id, score)
-  return index.order == cjson.null or tonumber(call('ZSCORE', key, id)) == tonumber(score)
+  return not index.sets or tonumber(call('ZSCORE', key, id)) == tonumber(score)
 end
 
 -- Negative if there is no record.
@@ -41,8 +33,8 @@ local function deadline_of(id)
   return deadline == -1 and math.huge or deadline
 end
 
-local function agrees(id, row, cells, texts, position)
-  local deadline, score = deadline_of(id), row[index.order]
+local function agrees(id, row, cells, texts)
+  local deadline, score = deadline_of(id), row[index.date]
   if deadline > cells[2] + SLACK or cells[2] > deadline + SLACK or not in_set(at .. 'all', id, score) then
     return false
   end
@@ -63,7 +55,8 @@ local function agrees(id, row, cells, texts, position)
     if (cell == cell and cell or nil) ~= tonumber(row[alias]) then return false end
   end
   for i, alias in ipairs(index.texts) do
-    if texts[i][position] ~= text_entry(row[alias]) then return false end
+    local entry = row[alias] and text_entry(cells[1], row[alias]) or ''
+    if text_at(texts[i], cells[1]) ~= text_at(entry, cells[1]) then return false end
   end
   return true
 end
@@ -71,24 +64,27 @@ end
 -- The rows of a page from a slot on, against their records.
 function steps.page(first, page)
   local rows, width = call('GET', at .. 'c:' .. page) or '', struct.size(index.cells)
-  local ids, texts, seen, bytes = entries('id', page), {}, 0, 0
-  for i, alias in ipairs(index.texts) do texts[i] = entries(alias, page) end
+  local ids, texts, seen, bytes = call('GET', text_key(at, 'id', page)) or '', {}, 0, 0
+  for i, alias in ipairs(index.texts) do texts[i] = call('GET', text_key(at, alias, page)) or '' end
+  local low, high = pages.bounds(at, page)
   local due = tonumber(call('ZSCORE', at .. 'due', page)) or math.huge
-  for position = 1, math.min(#rows / width, #ids) do
-    local cells = {struct.unpack(index.cells, rows, (position - 1) * width + 1)}
-    if cells[1] >= tonumber(first) then
+  for from = 1, #rows - width + 1, width do
+    local cells = {struct.unpack(index.cells, rows, from)}
+    local id = text_at(ids, cells[1])
+    if id and cells[1] >= tonumber(first) then
       if seen == STEP_ROWS or bytes > STEP_BYTES then return decimal(cells[1]) end
-      local id = string.sub(ids[position], 1, -2)
       local row = read_record(record_key(id), layout.watched)
+      local date = row and tonumber(row[index.date])
       if not row then
         if cells[2] > now + SLACK or due > cells[2] then report('ghost', id) end
       elseif tonumber(call('HGET', at .. 'places', id)) ~= page * PAGE_ROWS + cells[1]
         or due > cells[2]
-        or not agrees(id, row, cells, texts, position) then
+        or low and date and (date < tonumber(low) or date > tonumber(high))
+        or not agrees(id, row, cells, texts) then
         report('wrong', id)
       end
       seen = seen + 1
-      for _, value in pairs(row or {}) do bytes = bytes + #value end
+      for _, value in pairs(row or {}) do bytes = bytes + #(value or '') end
     end
   end
 end
@@ -96,11 +92,9 @@ end
 local function has_row(id)
   local place = call('HGET', at .. 'places', id)
   if not place then return false end
-  local page, position = pages.find(at, index, place)
-  if not page or call('HEXISTS', at .. 'blocks', decimal(page / BLOCK_PAGES)) == 0 then return false end
-  local ids = call('GET', text_key(at, 'id', page)) or ''
-  local from = skip_entries(ids, 1, position)
-  return string.sub(ids, from, from + #id) == id .. END
+  local page, _, cells = pages.find(at, index, place)
+  if not (page and pages.bounds(at, page)) then return false end
+  return text_at(call('GET', text_key(at, 'id', page)) or '', cells[1]) == id
 end
 
 function steps.records(...)

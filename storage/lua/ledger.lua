@@ -48,7 +48,7 @@ function ledger.put(index, id, old, row, deadline, now)
   else
     page = pages.append(at, index, id, cells, row)
   end
-  pages.touch(at, page, decimal(now))
+  pages.touch(at, page, now, row[index.date])
   tags.resort(at, index, id, old, row)
   if deadline then call('ZADD', at .. 'due', 'LT', decimal(deadline), page) end
 end

@@ -23,11 +23,12 @@ local function decimal(number)
   return string.format('%d', number)
 end
 
--- Some fields of a record, by alias, with its version as `v`. Nil if there is no record.
+-- Some fields of a record, by alias and false if null, with its version as `v`. Nil if there is
+-- no record.
 local function read_record(key, aliases)
   local values = call('HMGET', key, 'v', unpack(aliases))
   if not values[1] then return nil end
   local row = {v = values[1]}
-  for i = 1, #aliases do row[aliases[i]] = values[i + 1] or nil end
+  for i = 1, #aliases do row[aliases[i]] = values[i + 1] end
   return row
 end

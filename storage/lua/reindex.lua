@@ -32,7 +32,7 @@ for done, id in ipairs(ARGV) do
         bytes = bytes + (put(index, id, row, row, deadline > 0 and deadline or nil, now) or 0)
       end
     end
-    for _, value in pairs(row) do bytes = bytes + #value end
+    for _, value in pairs(row) do bytes = bytes + #(value or '') end
     if bytes > STEP_BYTES then return done end
   end
 end

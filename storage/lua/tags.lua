@@ -5,6 +5,7 @@
 --   all                   every id, scored by the index's date
 --   s:<alias>:<value>     the ids that have that value, scored likewise
 local tags = {}
+local NULL = '\254' -- no UTF-8 holds this byte
 
 -- A code outlives its last row by this many milliseconds, so that a reader who is between
 -- reading the dictionary and reading the pages does not take one value for another.
@@ -45,9 +46,9 @@ end
 
 -- Move an id from the sets of the row `old`, which may be empty, to those of `row`.
 function tags.resort(at, index, id, old, row)
-  local score = row[index.order]
-  if not score then return end
-  local rescored = score ~= old[index.order]
+  local score = row[index.date]
+  if not (index.sets and score) then return end
+  local rescored = score ~= old[index.date]
   if rescored then call('ZADD', at .. 'all', score, id) end
   for _, alias in ipairs(index.tags) do
     local from, to, common = old[alias], row[alias], index.common[alias]

@@ -1,14 +1,14 @@
 #!lua
--- Check, merge, index and publish one change. `changes.py` spells the arguments.
+-- Check, merge, index and publish one change. `changes.py` packs it.
 -- The line above makes a full server refuse the script before it starts.
 --include partition
 --include indexes
 local REFUSED, UPDATED, CREATED = 0, 1, 2
 local SWEEP_LAG = 50 -- milliseconds; lets expired rows gather, so that one sweep takes many
 
-local partitions, ttl, id, version, test, subject, operand, lifetime, message, plain_count =
-  unpack(ARGV, 1, 10)
-local last_plain = 10 + plain_count
+local partitions, ttl = ARGV[1], ARGV[2]
+-- `row` holds the values given, by alias and false for null, with the new version as `v`.
+local id, row, computed, test, subject, operand, lifetime, message = unpack(cmsgpack.unpack(ARGV[3]))
 
 local layout = read_layout()
 if not layout or layout.format ~= FORMAT or layout.partitions ~= tonumber(partitions) then
@@ -26,7 +26,7 @@ local function listed(value)
 end
 
 -- The same version again is a retry whose first reply was lost.
-if old and old.v == version then return test == 'new' and CREATED or UPDATED end
+if old and old.v == row.v then return test == 'new' and CREATED or UPDATED end
 if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
   or (test == 'stored' and not old)
   or (test == 'equal' and stored(subject) ~= operand)
@@ -35,24 +35,17 @@ if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
 end
 
 local now = clock()
-local fields, nulls = {'v', version, unpack(ARGV, 11, last_plain)}, {}
-local function set(alias, value)
-  fields[#fields + 1] = alias
-  fields[#fields + 1] = value
-end
-for i = last_plain + 1, #ARGV, 3 do
-  local how, alias, value = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  if how == 'null' then
-    nulls[#nulls + 1] = alias
-  elseif how == 'default' then
-    if not stored(alias) then set(alias, value) end
+for i = 1, #computed, 3 do
+  local how, alias, value = computed[i], computed[i + 1], computed[i + 2]
+  if how == 'default' then
+    if not stored(alias) then row[alias] = value end
   elseif how == 'rising' then
     if tonumber(stored(alias) or value) > tonumber(value) then return REFUSED end
-    set(alias, value)
+    row[alias] = value
   elseif how == 'default now' then
-    if not stored(alias) then set(alias, decimal(now - value)) end
+    if not stored(alias) then row[alias] = decimal(now - value) end
   elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then
-    set(alias, decimal(now - value))
+    row[alias] = decimal(now - value)
   end
 end
 
@@ -61,23 +54,29 @@ local deadline
 if lifetime == 'unchanged' then
   deadline = tonumber(stored('x'))
 elseif lifetime == 'forever' then
-  nulls[#nulls + 1] = 'x'
+  row.x = false
 else
   deadline = math.floor(now / 1000) + lifetime
-  set('x', decimal(deadline))
+  row.x = decimal(deadline)
 end
 if ttl ~= '0' then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
 
 -- Subscribers hear it after the script ends. Where an ACL forbids the channel, they poll.
 if message ~= '' then redis.pcall('PUBLISH', key, message) end
 
+local fields, nulls, count = {}, {}, 0
+for alias, value in pairs(row) do
+  if old and old[alias] == value then -- it stays as it is
+  elseif value then
+    fields[count + 1], fields[count + 2], count = alias, value, count + 2
+  elseif old then
+    nulls[#nulls + 1] = alias
+  end
+end
 call('HSET', key, unpack(fields))
-if old and nulls[1] then call('HDEL', key, unpack(nulls)) end
+if nulls[1] then call('HDEL', key, unpack(nulls)) end
 
-local row = {}
-if old then for alias, value in pairs(old) do row[alias] = value end end
-for i = 1, #fields, 2 do row[fields[i]] = fields[i + 1] end
-for i = 1, #nulls do row[nulls[i]] = nil end
+setmetatable(row, {__index = old})
 for _, index in ipairs(layout.indexes) do
   local kind = KINDS[index.kind]
   kind.put(index, id, old, row, deadline, now)

@@ -45,8 +45,8 @@ def test_the_raw_driver_keeps_no_index_keys(options, client):
 
 def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
     (partition,) = store.tasks.create()
-    arguments = change(task("a"), guard=IF_NEW).arguments(store.tasks.schema)
-    command = WRITE(partition.script_keys, 1, 0, *arguments)
+    packed = change(task("a"), guard=IF_NEW).packed(store.tasks.schema)
+    command = WRITE(partition.script_keys, 1, 0, packed)
     assert [Outcome(store.server.call(command)) for _ in range(2)] == [Outcome.CREATED] * 2
     assert store.tasks.write(change(task("a"), guard=IF_NEW)) is Outcome.REFUSED
 

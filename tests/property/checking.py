@@ -4,9 +4,9 @@ from collections import Counter
 from contextlib import suppress
 from itertools import count
 
-from resultql.compiler import engine, ir
+from resultql.compiler import engine, fetching, ir, planner
 from resultql.compiler.backends.columns import reading, selecting
-from resultql.compiler.backends.sets import counts, walking
+from resultql.compiler.backends.sets import counts, shortcuts, walking
 from resultql.compiler.evaluator import evaluate
 from resultql.compiler.planner import Planner
 from resultql.compiler.plans import Overrun, run_plainly
@@ -23,10 +23,14 @@ def take_small_steps(monkeypatch):
     """So that a few rows need several steps, rounds and batches."""
     for module, name, size in [
         (walking, "STEP", 3),
+        (shortcuts, "STEP", 3),
         (counts, "STEP", 7),
         (selecting, "ROUND", 4),
         (selecting, "ID_STEP", 3),
         (reading, "BATCH_BLOCKS", 2),
+        (planner, "FEW_IDS", 1),
+        (planner, "LATE", 1),
+        (fetching, "LARGEST_BATCH", 8),
         (table, "FETCH_STEP", 4),
     ]:
         monkeypatch.setattr(module, name, size)

@@ -143,8 +143,24 @@ class Queries:
 
         return st.recursive(tags | days | leaves, compounds, max_leaves=5)
 
+    def lookalikes(self):
+        """Conjunctions that some row meets, which those above seldom are."""
+
+        def like(row, tags, others, more):
+            column, ids = self.scan.column, [each["task_id"] for each in others]
+            parts = [ir.In(column(tag), frozenset({row.get(tag)})) for tag in tags]
+            if ids:
+                parts.append(ir.In(column("task_id"), frozenset({row["task_id"], "absent", *ids})))
+            return ir.And((*parts, more))
+
+        row = st.sampled_from(self.stored) if self.stored else rows
+        tags = st.lists(st.sampled_from(TAGS), max_size=3, unique=True)
+        others = st.just([]) | st.lists(row, max_size=8)
+        return st.builds(like, row, tags, others, st.just(ir.TRUE) | self.predicates())
+
     def filters(self):
-        return (st.just(ir.TRUE) | self.predicates()).map(lambda x: ir.Filter(self.scan, x))
+        tests = st.just(ir.TRUE) | self.predicates() | self.lookalikes()
+        return tests.map(lambda test: ir.Filter(self.scan, test))
 
     def orders(self):
         """Total ones, so that there is only one right answer."""

@@ -12,6 +12,9 @@ from tests.property.checking import check, load_scattered, take_small_steps
 INDEXED = {
     "Walk",
     "WalkByTag",
+    "Intersect",
+    "LookUp",
+    "FetchRest",
     "Extremes",
     "RangeCounts",
     "TagCounts",

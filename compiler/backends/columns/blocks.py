@@ -16,6 +16,7 @@ Array = NDArray[Any]
 
 NULL = np.iinfo(np.int64).min  # in an array of numbers
 DEADLINE, PLACE = "<deadline>", "<place>"
+BLOCK_ROWS = BLOCK_PAGES * PAGE_ROWS
 
 CACHED_ROWS = 4_000_000  # at about 50 bytes each
 MEMOS = 24  # for each block

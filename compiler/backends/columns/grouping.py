@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,32 +29,45 @@ DENSE = 1 << 20  # groups up to which an array with a cell for each possible one
 class Grouping:
     """The group of each row of a batch."""
 
-    numbers: Array | None  # None if there are no keys
-    size: int
-    parts: list[tuple[Array | None, list[Any]]]  # how to read the keys back out of a number
+    rows: int
+    numbers: Array | None = None  # None if there are no keys
+    size: int = 1
+    parts: tuple[tuple[Array | None, list[Any]], ...] = ()  # how to read a number's keys back
 
     def by(self, key: Coded) -> "Grouping":
         width = len(key.values)
-        if self.numbers is None:
-            numbers = key.codes.astype(np.intp)
-        else:
-            numbers = self.numbers * width + key.codes
+        numbers = key.codes
+        if self.numbers is not None:  # in the narrowest type, which is the quickest
+            numbers = self.numbers.astype(np.min_scalar_type(self.size * width))
+            numbers *= width
+            numbers += key.codes.astype(numbers.dtype, copy=False)
         if self.size * width <= DENSE:
-            return Grouping(numbers, self.size * width, [*self.parts, (None, key.values)])
+            return Grouping(
+                self.rows, numbers, self.size * width, (*self.parts, (None, key.values))
+            )
         used, numbers = np.unique(numbers, return_inverse=True)
-        return Grouping(numbers, len(used), [*self.parts, (used, key.values)])
+        return Grouping(self.rows, numbers, len(used), (*self.parts, (used, key.values)))
 
     def where(self, mask: Array) -> "Grouping":
-        return Grouping(None if self.numbers is None else self.numbers[mask], self.size, self.parts)
+        numbers = None if self.numbers is None else self.numbers[mask]
+        return replace(self, rows=int(np.count_nonzero(mask)), numbers=numbers)
 
-    def totals(self, rows: int, weights: Array | None = None) -> Array:
+    @cached_property
+    def counts(self) -> Array:
         if self.numbers is None:
-            return np.array([rows if weights is None else weights.sum()])
-        return np.bincount(self.numbers, weights, self.size)
+            return np.array([self.rows])
+        return np.bincount(self.numbers, minlength=self.size)
 
-    def present(self, rows: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    def sums(self, values: Array) -> Array:
+        if self.numbers is None:
+            return np.array([values.sum()])
+        sums = np.zeros(self.size, np.int64)
+        np.add.at(sums, self.numbers, values)
+        return sums
+
+    def present(self) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """The number and the keys of each group that has rows."""
-        numbers = rest = np.flatnonzero(self.totals(rows))
+        numbers = rest = np.flatnonzero(self.counts)
         columns = []
         for used, values in reversed(self.parts):
             rest, codes = np.divmod(rest if used is None else used[rest], len(values))
@@ -82,10 +96,10 @@ class ColumnSummary(ColumnScan):
         groups = Groups(self.query)
         samples: dict[Accumulator, list[Array]] = defaultdict(list)  # for percentiles
         for batch in map(self.matching, self.candidates()):
-            grouping = Grouping(None, 1, [])
+            grouping = Grouping(batch.size)
             for key in self.keys:
                 grouping = grouping.by(key(batch))
-            found = {number: groups.by_key[key] for number, key in grouping.present(batch.size)}
+            found = {number: groups.by_key[key] for number, key in grouping.present()}
             shared: dict[tuple[ir.Expr, ir.Expr], _Numbers] = {}
             for at, each in enumerate(self.measures):
                 targets = {number: accumulators[at] for number, accumulators in found.items()}
@@ -109,18 +123,17 @@ def _fold_rows(
     batch: Batch, grouping: Grouping, each: Tallied, targets: dict[int, Accumulator]
 ) -> None:
     """Count the rows, or hand over each distinct value of a coded argument."""
-    rows, mask = batch.size, each.where(batch) if each.where else None
     if each.coded:
-        grouping = Grouping(grouping.numbers, grouping.size, [(None, [*range(grouping.size)])])
+        grouping = replace(grouping, parts=((None, [*range(grouping.size)]),))
         grouping = grouping.by(each.coded(batch))
-    if mask is not None:
-        grouping, rows = grouping.where(mask), int(np.count_nonzero(mask))
+    if each.where:
+        grouping = grouping.where(each.where(batch))
     if each.coded:
-        for _, (number, value) in grouping.present(rows):
+        for _, (number, value) in grouping.present():
             if value is not None and number in targets:
                 targets[number].add(value)
     else:
-        counts = grouping.totals(rows)[list(targets)].tolist()
+        counts = grouping.counts[list(targets)].tolist()
         for accumulator, count in zip(targets.values(), counts, strict=True):
             accumulator.merge(count, None)
 
@@ -135,7 +148,6 @@ class _Numbers:
         everything = bool(kept.all())
         self.values = values if everything else values[kept]
         self.grouping = grouping if everything else grouping.where(kept)
-        self.counts = self.grouping.totals(len(self.values))
         self._by_group: Array | None = None
 
     def fold(
@@ -144,7 +156,7 @@ class _Numbers:
         targets: dict[int, Accumulator],
         samples: dict[Accumulator, list[Array]],
     ) -> None:
-        counts, convert = self.counts, FROM_NUMBER[measure.argument.type]
+        counts, convert = self.grouping.counts, FROM_NUMBER[measure.argument.type]
         filled = [(number, target) for number, target in targets.items() if counts[number]]
         if measure.fold is Fold.PERCENTILE:
             ends = np.cumsum(counts)
@@ -156,10 +168,12 @@ class _Numbers:
                 target.merge(int(counts[number]), convert(partial(number)))
 
     def _sums(self) -> Callable[[int], int]:
-        """`bincount` adds floats, so each half is added apart, where it stays exact."""
-        low, high = (
-            self.grouping.totals(0, x) for x in (self.values & 0xFFFFFFFF, self.values >> 32)
-        )
+        """Where a sum might not fit in 64 bits, the values' two halves are added apart."""
+        values, sums = self.values, self.grouping.sums
+        if max(-int(values.min()), int(values.max())) * len(values) < 2**63:
+            whole = sums(values)
+            return lambda number: int(whole[number])
+        low, high = sums(values & 0xFFFFFFFF), sums(values >> 32)
         return lambda number: (int(high[number]) << 32) + int(low[number])
 
     def _ends(self, measure: ir.Measure) -> Callable[[int], int]:

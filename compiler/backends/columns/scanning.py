@@ -1,12 +1,15 @@
 """What selections and summaries share: the batches of rows that meet a condition."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+
+from resultql.storage.record import LARGEST
 
 from ... import costs, printing
 from ...conditions import EVERYTHING, Condition, Interval, Leaf, Test, all_of, conjuncts, leaves
 from ...plans import Plan
-from .reading import BLOCK_ROWS, Batch, Reader
+from .blocks import BLOCK_ROWS
+from .reading import Batch, Reader, overlap
 from .texts import needle_of
 from .vectors import Vector
 
@@ -22,13 +25,13 @@ class ColumnScan(Plan):
 
     def candidates(self) -> Iterator[Batch]:
         """Without the blocks whose bounds rule them out."""
-        ranges = [part for part in conjuncts(self.condition) if isinstance(part, Interval)]
-        for batch in self.reader.batches():
-            blocks = [
-                block
-                for block in batch.blocks
-                if all(_overlaps(each, *block.bounds[each.field.alias]) for each in ranges)
-            ]
+        schema = self.reader.statistics.schema
+        ranges = {x.field.alias: (x.low, x.high) for x in _ranges(self.condition)}
+        window = ranges.get(schema.by_name[schema.order].alias, (-LARGEST, LARGEST))
+        for batch in self.reader.batches(window):
+            blocks = batch.blocks
+            for alias, wanted in ranges.items():
+                blocks = [block for block in blocks if overlap(block.bounds[alias], wanted)]
             if blocks:
                 yield replace(batch, blocks=blocks)
 
@@ -46,18 +49,20 @@ class ColumnScan(Plan):
         return [f"HGETALL blocks, then MGET the pages of each that is not cached{with_text}"]
 
 
-def _overlaps(interval: Interval, least: int, greatest: int) -> bool:
-    return interval.low <= greatest and least <= interval.high
+def _ranges(condition: Condition) -> list[Interval]:
+    return [part for part in conjuncts(condition) if isinstance(part, Interval)]
 
 
 def scan_cost(reader: Reader, condition: Condition, share: float = 1) -> float:
     """Of testing this share of the blocks that the condition's date ranges leave."""
-    statistics = reader.statistics
-    ranges = all_of(part for part in conjuncts(condition) if isinstance(part, Interval))
-    rows = min(statistics.estimate(ranges) + BLOCK_ROWS, statistics.rows) * share
-    return reader.cost(rows / max(statistics.rows, 1)) + rows * sum(
-        map(_test_cost, leaves(condition))
-    )
+    statistics, ranges = reader.statistics, _ranges(condition)
+
+    def left_by(parts: Iterable[Interval]) -> float:
+        return min(statistics.share(all_of(parts)) + BLOCK_ROWS / max(statistics.rows, 1), 1)
+
+    dated = left_by(each for each in ranges if each.field.name == statistics.schema.order)
+    tested, each_row = share * left_by(ranges), sum(map(_test_cost, leaves(condition)))
+    return reader.cost(dated, tested) + tested * statistics.rows * each_row
 
 
 def _test_cost(leaf: Leaf) -> float:

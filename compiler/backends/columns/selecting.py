@@ -18,8 +18,8 @@ from ...plans import Runner
 from ...statistics import sole_field
 from ...types import Type
 from ..base import Access, Selection
-from .blocks import NULL, Array, Block
-from .reading import BLOCK_ROWS, Batch, Reader
+from .blocks import BLOCK_ROWS, NULL, Array, Block
+from .reading import Batch, Reader
 from .scanning import ColumnScan, scan_cost
 from .vectors import NEW, Vector, Vectorizer, decode, lookup
 

@@ -4,8 +4,9 @@ Only integer arithmetic is done here. Any function of a tag or of a calendar uni
 reference evaluator, which is called once for each distinct value.
 """
 
+import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +110,8 @@ class Vectorizer:
                 if dates and (end := self.numbers(left)) and (start := self.numbers(right)):
                     return lambda batch: _subtract(end(batch), start(batch))
             case ir.Case(branches, default):
-                return self._case(branches, default)
+                if cases := self._case(branches, default):
+                    return partial(_once, expr, cases)
         return None
 
     def _case(
@@ -170,15 +172,20 @@ def decode(batch: Batch, tag: Field, results: dict[str | None, Any]) -> Coded:
     return Coded(codes, values)
 
 
+def _once(expr: ir.Expr, vector: Vector, batch: Batch) -> Array:
+    """For what several measures or tests have in common, as they often do a duration."""
+    if expr not in batch.computed:
+        batch.computed[expr] = vector(batch)
+    return batch.computed[expr]
+
+
 def _among(leaf: Values, batch: Batch) -> Array:
     codes, coding = batch.column(leaf.field.alias), batch.census.codes[leaf.field.alias]
     wanted = [0 if x is None else coding[x] for x in leaf.values if x is None or x in coding]
-    found = np.zeros(len(codes), bool)
-    if len(wanted) <= FEW_VALUES:
-        for code in wanted:
-            found |= codes == code
+    if 0 < len(wanted) <= FEW_VALUES:
+        found: Array = reduce(operator.ior, (codes == code for code in wanted))
     else:
-        table = np.zeros(max(wanted) + 2, bool)
+        table = np.zeros(max(wanted, default=0) + 2, bool)
         table[wanted] = True
         found = table.take(codes, mode="clip")
     return ~found if leaf.negated else found

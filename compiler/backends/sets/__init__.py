@@ -6,6 +6,7 @@ from ...plans import Plan
 from ..base import Access, Backend, Selection, Summary
 from .counts import range_counts
 from .orders import extremes, tag_order
+from .shortcuts import intersections, look_ups
 from .walking import walks
 
 
@@ -14,6 +15,8 @@ class SortedSets(Backend):
         if selection.statistics.has_sets:
             yield from walks(selection)
             yield from tag_order(selection)
+            yield from intersections(selection)
+            yield from look_ups(selection)
 
     def summarize(self, summary: Summary) -> Iterator[Plan]:
         if summary.statistics.has_sets and summary.statistics.settled:

@@ -57,35 +57,35 @@ class Walk(Plan):
         return (to_text(id) for _, id, _ in self.entries())
 
     def entries(self) -> Iterator[Entry]:
-        ledgers = self.statistics.ledgers
-        sources = [(at, name) for at in range(len(ledgers)) for name in self.sets]
-        if not sources:
-            return
-        size = min(math.ceil(self.expected), STEP) or 1
-        share = size if len(sources) == 1 else min(2 * size // len(sources) + 8, size)
-        starts = [
-            (
-                ledgers[at],
-                ledgers[at].walk(name, self.window, self.descending, self.skip, share, ()),
-            )
-            for at, name in sources
-        ]
-        replies = ledger.read(self.statistics.table, starts)
-        each = [self._follow(*source, x, share) for source, x in zip(sources, replies, strict=True)]
-        merged: Iterator[Entry] = each[0]
-        if len(each) > 1:  # a row that is in two of the sets comes twice in succession
-            merged = map(itemgetter(0), groupby(heapq.merge(*each, reverse=self.descending)))
-        read = 0
-        while batch := list(islice(merged, size)):
+        read, size = 0, min(math.ceil(self.expected), STEP) or 1
+        candidates = self.candidates(size)
+        while batch := list(islice(candidates, size)):
             yield from self._probed(batch) if self.probe != EVERYTHING else batch
             read, size = read + len(batch), min(2 * size, STEP)
             if read > self.budget:
                 raise Overrun
 
-    def _follow(self, at: int, name: SetName, reply: list[bytes], size: int) -> Iterator[Entry]:
-        keys: LedgerKeys = self.statistics.ledgers[at]
+    def candidates(self, step: int) -> Iterator[Entry]:
+        """The members of the sets in order, of which about `step` are read at first."""
+        ledgers = self.statistics.ledgers
+        sources = [(keys, name) for keys in ledgers for name in self.sets]
+        share = step if len(sources) <= 1 else min(2 * step // len(sources) + 8, step)
+        starts = [
+            (keys, keys.walk(name, self.window, self.descending, self.skip, share, ()))
+            for keys, name in sources
+        ]
+        replies = ledger.read(self.statistics.table, starts)
+        each = [self._follow(*source, x, share) for source, x in zip(sources, replies, strict=True)]
+        if len(each) == 1:
+            return each[0]
+        # A row that is in two of the sets comes twice in succession.
+        return map(itemgetter(0), groupby(heapq.merge(*each, reverse=self.descending)))
+
+    def _follow(
+        self, keys: LedgerKeys, name: SetName, reply: list[bytes], size: int
+    ) -> Iterator[Entry]:
         while True:
-            entries = [(float(s), id, at) for id, s in zip(reply[::2], reply[1::2], strict=True)]
+            entries = scored(reply, keys.partition.number)
             if self.descending:
                 entries.reverse()
             yield from entries
@@ -127,15 +127,27 @@ class Walk(Plan):
     def _probed_sets(self) -> list[SetName]:
         return list(dict.fromkeys(name for each in self.spelling.values() for name in each.sets))
 
+    def cost_of(self, read: float) -> float:
+        sources = len(self.sets) * len(self.statistics.ledgers)
+        probed = sum(len(each.sets) for each in self.spelling.values())
+        return (
+            (1 + read // STEP) * (1 + bool(probed)) * costs.ROUND_TRIP
+            + (sources + probed) * costs.WALK_SET
+            + read * (costs.WALK_ENTRY * (1 + (sources > 1)) + probed * costs.PROBE_ENTRY)
+        )
+
+    @property
+    def direction(self) -> str:
+        return "newest first" if self.descending else "oldest first"
+
     def title(self) -> str:
-        sets = named(self.sets, self.statistics.schema)
-        return f"Walk {sets}, {'newest' if self.descending else 'oldest'} first"
+        return f"Walk {named(self.sets, self.statistics.schema)}, {self.direction}"
+
+    def reading(self) -> str:
+        return f"ZRANGE in steps of up to {STEP:,}" + f", from rank {self.skip:,}" * bool(self.skip)
 
     def notes(self) -> list[str]:
-        schema = self.statistics.schema
-        notes = [
-            f"ZRANGE in steps of up to {STEP:,}" + f", from rank {self.skip:,}" * bool(self.skip)
-        ]
+        schema, notes = self.statistics.schema, [self.reading()]
         if self.window != self.statistics.extent:
             notes[0] += (
                 f", {printing.condition(Interval(schema.by_name[schema.order], *self.window))}"
@@ -144,6 +156,10 @@ class Walk(Plan):
             probed = f"ZMSCORE {named(self._probed_sets(), schema)} to" if self.spelling else "then"
             notes.append(f"{probed} keep {printing.condition(self.probe)}")
         return notes
+
+
+def scored(reply: list[bytes], partition: int) -> list[Entry]:
+    return [(float(s), id, partition) for id, s in zip(reply[::2], reply[1::2], strict=True)]
 
 
 def walks(selection: Selection) -> Iterator[Access]:
@@ -180,8 +196,6 @@ def walks(selection: Selection) -> Iterator[Access]:
         read = selection.needed(size, in_order=in_order or sorted_by > 0, all_match=all_match)
         skip = selection.offset if all_match and in_order and sources == 1 else 0
         read = max(read - skip, 0) + (not in_order)  # a tie ends only at the row after it
-        probed = sum(len(each.sets) for each in spelling.values())
-        trips = (1 + read // STEP) * (1 + bool(probed))
         hopeful = read < size and not all_match
         plan = Walk(
             statistics=statistics,
@@ -194,10 +208,9 @@ def walks(selection: Selection) -> Iterator[Access]:
             expected=read if all_match else 1.2 * read + 8,
             budget=3 * read + STEP / 2 if hopeful else math.inf,
             rows=read * min(statistics.estimate(pushed) / size, 1) if probes and size else read,
-            cost=trips * costs.ROUND_TRIP
-            + (sources + probed) * costs.WALK_SET
-            + read * (costs.WALK_ENTRY * (1 + (sources > 1)) + probed * costs.PROBE_ENTRY),
+            cost=0,
         )
+        plan.cost = plan.cost_of(read)
         yield Access(plan, exact, unanswered, sorted_by, skip)
 
 
