@@ -24,7 +24,7 @@ _BRACKETS = str.maketrans("()", "[]")
 
 
 def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
-    if capture and not is_masked(app, request) and (whole := _captured(request)):
+    if capture and not masks(app, request) and (whole := _captured(request)):
         return whole
     shown = {}
     for name in NAMES:
@@ -36,14 +36,16 @@ def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
     return shown
 
 
-def is_masked(app: Any, request: Any) -> bool:
+def masks(app: Any, request: Any) -> dict[str, Any]:
+    """By header, the reprs that are not those of the arguments."""
     if getattr(request, UNMASKED, None) == fingerprint(request):
-        return False
-    return any(
-        _shape(str(given)) != _shape(_repr(app, name, getattr(request, name, None)))
+        return {}
+    return {
+        f"{name}repr": given
         for name in NAMES
         if (given := _given_repr(request, name)) is not None
-    )
+        and _shape(str(given)) != _shape(_repr(app, name, getattr(request, name, None)))
+    }
 
 
 def fingerprint(request: Any) -> str:
@@ -55,9 +57,11 @@ def fingerprint(request: Any) -> str:
 def _given_repr(request: Any, name: str) -> Any:
     """Only protocol 2 has a place for masks. Otherwise they are among the caller's options."""
     eager = getattr(request, "is_eager", False)
-    options = eager_options() if eager else getattr(request, "properties", None) or {}
-    given = options.get(f"{name}repr")
-    return getattr(request, f"{name}repr", None) if given is None else given
+    options = eager_options() if eager else getattr(request, "properties", None)
+    for source in (options, getattr(request, "headers", None)):
+        if source and (given := source.get(f"{name}repr")) is not None:
+            return given
+    return getattr(request, f"{name}repr", None)
 
 
 def _repr(app: Any, name: str, value: Any) -> str:

@@ -22,7 +22,7 @@ from resultql.storage.scripts import command
 from resultql.storage.store import Store
 
 from . import listeners
-from .arguments import UNMASKED, fingerprint, is_masked
+from .arguments import UNMASKED, fingerprint, masks
 from .payloads import to_json
 from .requests import attempt_of, begin_attempt, describe, stamps_of
 from .results import QUEUED
@@ -66,46 +66,46 @@ def _withdrawn(store: Store, task_id: str) -> bytes:
     return to_bytes(f"{store.config.key_prefix}:withdrawn:") + store.tasks.record_key(task_id)
 
 
-def _message(body: Any, headers: dict[str, Any]) -> "tuple[ResultQLBackend, Any] | None":
-    """The backend that expects this message, and the message as a request."""
-    if not (expected := publishing.get()):
-        return None
+def _as_request(body: Any, headers: dict[str, Any]) -> Any:
+    request = SimpleNamespace(id=None, retries=0, eta=None)
     if isinstance(body, dict):  # protocol 1
-        fields = {**body, **headers}
+        vars(request).update({**body, **headers}, headers=headers)
     else:
-        fields = {**headers, "args": body[0], "kwargs": body[1]}
-    if str(fields.get("id")) != expected[1]:
-        return None
-    request = SimpleNamespace()
-    vars(request).update(fields, headers=headers)
-    return expected[0], request
+        vars(request).update(headers, args=body[0], kwargs=body[1], headers=headers)
+    return request
+
+
+def _expecting(request: Any) -> "ResultQLBackend | None":
+    expected = publishing.get()
+    return expected[0] if expected and expected[1] == str(request.id) else None
 
 
 def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     for name in OPTIONS_AS_HEADERS:
         if properties.get(name) is not None and publishing.get():
             headers.setdefault(name, properties[name])
-    if not (message := _message(body, headers)):
-        return
-    backend, request = message
-    running: Any = getattr(get_current_task(), "request", None)
-    attempt = attempt_of(running)
-    if attempt and running.id == request.id and getattr(request, "retries", None):
-        attempt["next_eta"] = getattr(request, "eta", None)
-        if backend.extended:
-            # The next attempt has no masks, and may report before this one does.
-            _record(backend, running)
-        return
-    capturing = backend.extended and backend.store.config.capture_arguments
-    if capturing and not is_masked(backend.app, request):
-        headers[UNMASKED] = fingerprint(request)
+    request, task = _as_request(body, headers), get_current_task()
+    if request.retries and task and task.request.id == request.id:
+        if hasattr(task.backend, "discard_pending"):
+            _before_retry(task.backend, task.request, request)
+    elif backend := _expecting(request):
+        capturing = backend.extended and backend.store.config.capture_arguments
+        if capturing and not masks(backend.app, request):
+            headers[UNMASKED] = fingerprint(request)
+
+
+def _before_retry(backend: "ResultQLBackend", running: Any, retry: Any) -> None:
+    if attempt := attempt_of(running):
+        attempt["next_eta"] = retry.eta
+    if backend.extended:  # Celery drops the caller's masks
+        retry.headers.update(masks(backend.app, running) | masks(backend.app, retry))
 
 
 def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
-    if not (message := _message(body, headers)):
+    request = _as_request(body, headers)
+    if not (backend := _expecting(request)):
         return
     publishing.set(None)
-    backend, request = message
     if not backend.store.config.track_pending:
         return
     if task := backend.app._tasks.get(request.task):

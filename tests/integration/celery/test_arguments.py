@@ -8,6 +8,7 @@ from celery import signals
 from redis import Redis
 
 from resultql.celery_integration.rerun import CannotRerun, rerun
+from tests.workers import eventually
 
 SECRET = "hunter2-marker"
 MASKS = {"argsrepr": "(***)", "kwargsrepr": "{***}"}
@@ -60,6 +61,32 @@ def test_a_mask_holds_through_capture_and_retries(extended_worker, protocol, tra
     assert SECRET not in everything_in(extended_worker.store)
     with pytest.raises(CannotRerun, match="masked"):
         rerun(publisher, extended_worker.store, result.id)
+
+
+@pytest.mark.parametrize("protocol", [1, 2])
+def test_a_mask_holds_though_the_row_goes_between_attempts(extended_worker, protocol):
+    publisher = extended_worker.publisher(task_protocol=protocol)
+    result = publisher.send_task("tests.tasks.flaky", [1, 1], {"secret": SECRET}, **MASKS)
+    eventually(lambda: result.state in ("RETRY", "SUCCESS"))
+    extended_worker.store.tasks.remove([result.id])
+    assert result.get(timeout=30) == 1
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+def test_a_mask_holds_in_protocol_1_on_a_broker_that_drops_properties(extended_worker):
+    def as_amqp(properties, **_):
+        for name in MASKS:
+            del properties[name]
+
+    publisher = extended_worker.publisher(task_protocol=1)
+    assert publisher.backend  # its receivers come first
+    signals.before_task_publish.connect(as_amqp)
+    try:
+        result = publisher.send_task("tests.tasks.echo", [1], {"secret": SECRET}, **MASKS)
+    finally:
+        signals.before_task_publish.disconnect(as_amqp)
+    result.get(timeout=30)
+    assert SECRET not in everything_in(extended_worker.store)
 
 
 def test_a_mask_set_by_a_signal_holds(extended_worker):
