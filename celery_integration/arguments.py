@@ -7,6 +7,7 @@ list and an object are the arguments themselves, and only those can be run again
 from typing import Any
 from zlib import crc32
 
+from celery.exceptions import MaxRetriesExceededError
 from celery.utils.saferepr import saferepr
 
 from resultql.storage.record import to_bytes
@@ -86,3 +87,12 @@ def _captured(request: Any) -> dict[str, str] | None:
     except (TypeError, ValueError, RecursionError):
         return None
     return texts if exact else None
+
+
+def without_arguments(error: Any) -> Any:
+    """Celery puts the real arguments into the error of a task that has run out of retries."""
+    if isinstance(error, MaxRetriesExceededError):
+        task, found, _ = str(error).partition("] args:")
+        if found:
+            return type(error)(f"{task}]")
+    return error

@@ -18,6 +18,7 @@ from resultql.storage.store import Store
 from resultql.storage.topology import masked
 
 from . import listeners, results, tracking
+from .arguments import without_arguments
 from .callbacks import Callbacks, callbacks_for, give_way
 from .chords import Chord, Part
 from .dispatch import dispatch, shape_of
@@ -133,8 +134,15 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         if not store_result:
             self.discard_pending(task_id, request)
 
-    def mark_as_failure(self, task_id: Any, *args: Any, **options: Any) -> None:
-        super().mark_as_failure(task_id, *args, **options)
+    def prepare_exception(self, exc: Any, serializer: str | None = None) -> Any:
+        return super().prepare_exception(without_arguments(exc), serializer)
+
+    def mark_as_failure(
+        self, task_id: Any, exc: Any, traceback: Any = None, *more: Any, **options: Any
+    ) -> None:
+        if traceback and (shown := without_arguments(exc)) is not exc:
+            traceback = traceback.replace(str(exc), str(shown))
+        super().mark_as_failure(task_id, exc, traceback, *more, **options)
         if not options.get("store_result", True):
             self.discard_pending(task_id, options.get("request"))
 

@@ -77,6 +77,11 @@ def flaky(self, failures, countdown=0, secret=None):
     return self.request.retries
 
 
+@shared_task(bind=True, max_retries=1)
+def exhaust(self, secret=None):
+    raise self.retry(countdown=0)
+
+
 @shared_task(bind=True)
 def overtaken(self):
     """Its retry fails before this attempt has stored RETRY."""

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from celery import signals
+from celery.exceptions import MaxRetriesExceededError
 from redis import Redis
 
 from resultql.celery_integration.rerun import CannotRerun, rerun
@@ -29,6 +30,14 @@ def test_arguments_need_result_extended(new_app, store):
     assert SECRET not in everything_in(store)
     with pytest.raises(CannotRerun, match="not captured"):
         rerun(result.app, store, result.id)
+
+
+def test_running_out_of_retries_does_not_store_them(worker):
+    result = worker.task("exhaust").delay(SECRET)
+    with pytest.raises(MaxRetriesExceededError, match="Can't retry tests"):
+        result.get(timeout=30)
+    assert "MaxRetriesExceededError: Can't retry" in result.traceback
+    assert SECRET not in everything_in(worker.store)
 
 
 def test_without_capture_they_are_spelt_as_upstream_does(new_app, store):
