@@ -6,6 +6,7 @@ A quick worker may get there first, which is why that write only ever creates a 
 
 import logging
 import time
+from contextlib import suppress
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from weakref import WeakKeyDictionary
 from celery import signals, states
 from celery._state import get_current_task
 
-from resultql.storage.changes import Change, if_new_without
+from resultql.storage.changes import Change, if_new_without, if_version
 from resultql.storage.errors import StoreError
 from resultql.storage.record import to_bytes
 from resultql.storage.schema import VERSION
@@ -99,6 +100,16 @@ def _before_retry(backend: "ResultQLBackend", running: Any, retry: Any) -> None:
         attempt["next_eta"] = retry.eta
     if backend.extended:  # Celery drops the caller's masks
         retry.headers.update(masks(backend.app, running) | masks(backend.app, retry))
+    if not running.retries:
+        _count_afresh(backend.store, str(running.id))
+
+
+def _count_afresh(store: Store, task_id: str) -> None:
+    """The retries of an earlier task with this id would make this one's RETRY look late."""
+    with suppress(StoreError), patience_of(0):
+        row = store.tasks.get(task_id, ("status", "retries"))
+        if row and row["retries"] and row["status"] != states.SUCCESS:
+            store.tasks.write(Change(task_id, {"retries": 0}, if_version(row[VERSION.name])))
 
 
 def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:

@@ -210,3 +210,11 @@ def test_a_replaced_task_stays_listed_until_its_replacement_has_run(worker, tmp_
     assert result.get(timeout=30) == 1
     assert row(worker, result)["date_created"] == created
     assert result.name == "tests.tasks.echo"
+
+
+def test_a_failed_id_that_is_sent_again_shows_its_retries(worker):
+    failed = worker.task("exhaust").delay()
+    failed.get(timeout=30, propagate=False)
+    again = worker.task("flaky").apply_async((1, 3600), task_id=failed.id)
+    eventually(lambda: row(worker, again)["status"] == "RETRY")
+    assert row(worker, again)["retries"] == 0
