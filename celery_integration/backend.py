@@ -152,8 +152,12 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
             self.discard_pending(task_id, options.get("request"))
 
     def discard_pending(self, task_id: Any, request: Any) -> None:
-        """For a task that stores no result. A publisher that knew as much wrote no row."""
-        if not (getattr(request, "ignore_result", False) or getattr(request, "is_eager", False)):
+        """For a task that stores no result. A publisher that knew as much wrote no row.
+
+        An earlier attempt may have, under `task_store_errors_even_if_ignored`.
+        """
+        rowless = getattr(request, "ignore_result", False) and not request.retries
+        if not (rowless or getattr(request, "is_eager", False)):
             tracking.withdraw(self.store, _id(task_id))
 
     def _forget(self, task_id: Any) -> None:

@@ -50,13 +50,13 @@ _resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 
 
 def withdraw(store: Store, task_id: str) -> None:
-    """Remove the PENDING row of a task that will store no result, even if it is yet to come."""
+    """Remove the waiting row of a task that will store no result, even if it is yet to come."""
     try:
         row = store.tasks.get(task_id, ("status",))
         if row is None and store.config.track_pending:
             store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
             row = store.tasks.get(task_id, ("status",))
-        if row and row["status"] == states.PENDING:
+        if row and row["status"] in (states.PENDING, states.RETRY):
             store.tasks.remove_versions({task_id: row[VERSION.name]})
     except StoreError as error:  # no reason to fail a task that wants nothing stored
         logger.warning("Task %s may stay listed as queued: %s", task_id, error)
@@ -156,7 +156,8 @@ def _after_run(task: Any, state: str | None = None, retval: Any = None, **_: Any
     if state == states.IGNORED:
         abandoned = str(retval) != REPLACED
     else:
-        abandoned = state == states.RETRY and task.ignore_result
+        silent = task.ignore_result and not task.store_errors_even_if_ignored
+        abandoned = state == states.RETRY and silent
     if abandoned and (discard := getattr(task.backend, "discard_pending", None)):
         discard(task.request.id, task.request)
 

@@ -98,6 +98,13 @@ def unheard(value=None):
     return value
 
 
+@shared_task(bind=True, ignore_result=True, store_errors_even_if_ignored=True)
+def unheard_retry(self, gate):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    _wait_for(gate)
+
+
 @shared_task
 def ignore():
     raise Ignore

@@ -218,3 +218,10 @@ def test_a_failed_id_that_is_sent_again_shows_its_retries(worker):
     again = worker.task("flaky").apply_async((1, 3600), task_id=failed.id)
     eventually(lambda: row(worker, again)["status"] == "RETRY")
     assert row(worker, again)["retries"] == 0
+
+
+def test_an_ignored_success_does_not_leave_its_retry_listed(worker, tmp_path):
+    result = worker.task("unheard_retry").delay(str(tmp_path / "gate"))
+    assert eventually(lambda: row(worker, result))["status"] == "RETRY"
+    (tmp_path / "gate").touch()
+    eventually(lambda: row(worker, result) is None)
