@@ -23,8 +23,9 @@ from .callbacks import Callbacks, callbacks_for, give_way
 from .chords import Chord, Part
 from .dispatch import dispatch, shape_of
 from .expiry import Expiry
+from .frames import pool_began
 from .payloads import Codec, Payload, check_size
-from .requests import attempt_of, current_attempt, describe, parse_eta
+from .requests import attempt_of, begin_attempt, current_attempt, describe, parse_eta
 from .results import Meta
 from .settings import locator
 from .waiting import follow
@@ -142,11 +143,13 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
     ) -> None:
         if traceback and (shown := without_arguments(exc)) is not exc:
             traceback = traceback.replace(str(exc), str(shown))
+        _time_if_killed(task_id, options.get("request"))
         super().mark_as_failure(task_id, exc, traceback, *more, **options)
         if not options.get("store_result", True):
             self.discard_pending(task_id, options.get("request"))
 
     def mark_as_revoked(self, task_id: Any, *args: Any, **options: Any) -> None:
+        _time_if_killed(task_id, options.get("request"))
         super().mark_as_revoked(task_id, *args, **options)
         if not options.get("store_result", True):
             self.discard_pending(task_id, options.get("request"))
@@ -317,6 +320,11 @@ def _own(task_id: str, request: Any) -> Any:
         return request if request and request.id == task_id else None
     given = getattr(request, "id", None)
     return request if not given or _id(given) == task_id else None
+
+
+def _time_if_killed(task_id: Any, request: Any) -> None:
+    if request and not attempt_of(request) and (began := pool_began(task_id)):
+        begin_attempt(request, began)
 
 
 def _leaves(result: Any) -> Iterator[Any]:

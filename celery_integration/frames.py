@@ -1,6 +1,7 @@
-"""The two facts that Celery holds only in local variables of the calls that run a task."""
+"""The facts that Celery holds only in local variables of the calls that run a task."""
 
 import sys
+import time
 from traceback import walk_stack
 from typing import Any
 
@@ -15,8 +16,16 @@ def trace_began() -> float | None:
     return _local("celery.app.trace", "trace_task", "time_start")  # type: ignore[no-any-return]
 
 
-def _local(module: str, function: str, name: str) -> Any:
+def pool_began(task_id: Any) -> float | None:
+    """The same, in a worker's main process as it reports on a task that could not do so itself."""
+    job = _local("celery.worker.request", None, "self")
+    if job and job.id == task_id and job.time_start:
+        return time.monotonic() - max(time.time() - float(job.time_start), 0)
+    return None
+
+
+def _local(module: str, function: str | None, name: str) -> Any:
     for frame, _ in walk_stack(sys._getframe()):
-        if frame.f_code.co_name == function and frame.f_globals["__name__"] == module:
+        if function in (None, frame.f_code.co_name) and frame.f_globals.get("__name__") == module:
             return frame.f_locals.get(name)
     return None

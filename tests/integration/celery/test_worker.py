@@ -225,3 +225,12 @@ def test_an_ignored_success_does_not_leave_its_retry_listed(worker, tmp_path):
     assert eventually(lambda: row(worker, result))["status"] == "RETRY"
     (tmp_path / "gate").touch()
     eventually(lambda: row(worker, result) is None)
+
+
+def test_a_task_that_is_killed_before_it_reports_has_a_duration(worker):
+    result = worker.task("nap").apply_async((60,), time_limit=0.5, countdown=0.3)
+    with pytest.raises(TimeLimitExceeded):
+        result.get(timeout=30)
+    stored = row(worker, result)
+    assert stored["date_started"] >= stored["eta"]
+    assert stored["date_done"] - stored["date_started"] >= timedelta(seconds=0.4)
