@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery import states
-from celery.utils.serialization import ensure_serializable
+from celery.utils.serialization import UnpickleableExceptionWrapper, ensure_serializable
 from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 
 from resultql.storage.changes import Earliest, IfAbsent, Now, unless
@@ -65,6 +65,8 @@ def exception_name(prepared: Any) -> str | None:
     if isinstance(prepared, BaseException):
         return getattr(prepared, "exc_cls_name", type(prepared).__name__)
     if isinstance(prepared, dict) and (name := prepared.get("exc_type")):
+        if name == UnpickleableExceptionWrapper.__name__:
+            name = prepared["exc_message"][1]  # after the module
         return str(name).rpartition(".")[2]
     return None
 

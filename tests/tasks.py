@@ -30,6 +30,18 @@ def fail(message="boom", times=1):
     raise ValueError(message * times)
 
 
+class Declined(Exception):
+    """Cannot be unpickled."""
+
+    def __init__(self, card, reason):
+        super().__init__(f"{card}: {reason}")
+
+
+@shared_task
+def decline():
+    raise Declined("visa", "expired")
+
+
 @shared_task
 def nap(seconds, value=None):
     time.sleep(seconds)

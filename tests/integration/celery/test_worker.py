@@ -234,3 +234,9 @@ def test_a_task_that_is_killed_before_it_reports_has_a_duration(worker):
     stored = row(worker, result)
     assert stored["date_started"] >= stored["eta"]
     assert stored["date_done"] - stored["date_started"] >= timedelta(seconds=0.4)
+
+
+def test_an_exception_that_celery_wraps_keeps_its_name(worker):
+    result = worker.task("decline").delay()
+    result.get(timeout=30, propagate=False)
+    assert row(worker, result)["exception"] == "Declined"
