@@ -4,6 +4,7 @@ A request may be a worker's `Context`, the headers of a message being published,
 stand-ins that Celery makes for a task that never ran, so any attribute may be missing.
 """
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict
@@ -18,6 +19,9 @@ from .arguments import stored_arguments
 from .frames import trace_began
 
 ATTEMPT = "_resultql_attempt"
+
+# With quorum queues, Celery puts a countdown in binary before the routing key.
+_DELAY = re.compile(r"\A(?:[01]\.){28}")
 
 _ATTRIBUTES = (
     ("task_name", "task"),
@@ -63,7 +67,7 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
     if "task_name" not in values and (name := getattr(request, "name", None)):
         values["task_name"] = str(name)  # a task that the worker does not know
     if (route := getattr(request, "delivery_info", None)) and (queue := route.get("routing_key")):
-        values["queue"] = str(queue)
+        values["queue"] = _DELAY.sub("", str(queue))
     if type(retries := vars(request).get("retries")) is int:  # not a stand-in's default
         values["retries"] = retries
     if eta := parse_eta(app, getattr(request, "eta", None)):

@@ -7,6 +7,7 @@ import pytest
 from celery import signals
 from celery.app.task import Context
 from kombu.exceptions import EncodeError
+from kombu.transport.native_delayed_delivery import calculate_routing_key
 
 from resultql.cli.local_server import LocalServer
 
@@ -22,6 +23,11 @@ def test_publishing_records_the_name_queue_eta_and_tags(new_app, protocol):
     assert row["date_started"] is row["task_args"] is None
     assert app.backend.task_result_exists(result.id)
     assert (result.state, result.result, result.name) == ("PENDING", None, "send")
+
+
+def test_a_native_delay_is_no_part_of_the_queue(app):
+    route = {"exchange": "delays", "routing_key": calculate_routing_key(90, "mail")}
+    assert app.send_task("send", **route).queue == "mail"
 
 
 def test_it_can_be_turned_off(new_app, store):
