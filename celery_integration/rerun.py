@@ -1,6 +1,10 @@
 """Running a task again from its row."""
 
+import re
 from typing import Any
+
+from kombu.exceptions import EncodeError
+from kombu.transport.virtual.exchange import TopicExchange
 
 from resultql.storage.store import Store
 
@@ -34,13 +38,32 @@ def rerun(app: Any, store: Store, task_id: str) -> str:
         )
     options = _route(app, row["queue"])
     options["headers"] = {tag: row[tag] for tag in tags if row[tag] is not None}
-    return str(app.signature(row["task_name"], args, kwargs).apply_async(**options).id)
+    try:
+        return str(app.signature(row["task_name"], args, kwargs).apply_async(**options).id)
+    except (TypeError, EncodeError) as error:
+        raise CannotRerun(f"The task no longer takes its arguments: {error}") from error
 
 
 def _route(app: Any, routing_key: str | None) -> dict[str, Any]:
-    """A row's `queue` is a routing key, which names a queue only on a direct exchange."""
+    """A row's `queue` is a routing key: the name of a queue, or a key that one is bound with."""
+    if not routing_key:
+        return {}
     queues = app.amqp.queues
-    direct = all(not queue.exchange or queue.exchange.type == "direct" for queue in queues.values())
-    if routing_key and (routing_key in queues or (direct and queues.create_missing)):
-        return {"queue": routing_key}
-    return {}
+    if routing_key not in queues:
+        bound = [
+            {"queue": queue.name, "exchange": binding.exchange.name, "routing_key": routing_key}
+            for queue in queues.values()
+            for binding in queue.bindings or [queue]
+            if _takes(binding, routing_key)
+        ]
+        if len({route["exchange"] for route in bound}) == 1:
+            return bound[0]
+        if bound or not queues.create_missing:
+            return {}  # only the app's routers can tell
+    return {"queue": routing_key}
+
+
+def _takes(binding: Any, routing_key: str) -> bool:
+    if binding.exchange and binding.exchange.type == "topic":
+        return bool(re.match(TopicExchange(None).key_to_pattern(binding.routing_key), routing_key))
+    return bool(binding.exchange and binding.routing_key == routing_key)

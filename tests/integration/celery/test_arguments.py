@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from celery import signals
 from celery.exceptions import MaxRetriesExceededError
+from kombu import Exchange, Queue, binding
 from redis import Redis
 
 from resultql.celery_integration.rerun import CannotRerun, rerun
@@ -137,6 +138,39 @@ def test_running_again_sends_the_same_task_under_a_new_id(extended_worker):
     assert again.id != first.id
     assert again.get(timeout=30) == value
     assert store.tasks.get(again.id)["tenant"] == "acme"
+
+
+@pytest.mark.parametrize(
+    ("route", "queue"),
+    [
+        ({"exchange": "media", "routing_key": "media.image"}, "images"),
+        ({"exchange": "media", "routing_key": "media.video"}, "videos"),
+        ({"queue": "feeds", "routing_key": "feed.rss.import"}, "feeds"),
+        ({"queue": "images"}, "images"),
+        ({"queue": "undeclared"}, "undeclared"),
+    ],
+)
+def test_running_again_reaches_the_same_queue(new_app, store, server, client, route, queue):
+    media = Exchange("media")
+    queues = [
+        Queue("images", media, "media.image"),
+        Queue("videos", bindings=[binding(media, "media.video")]),
+        Queue("feeds", Exchange("feeds", "topic"), "feed.#"),
+    ]
+    app = new_app(CAPTURE, result_extended=True, task_queues=queues)
+    app.conf.broker_url = server.url
+    with app.connection_for_write() as connection:
+        for each in queues:
+            each(connection).declare()
+    rerun(app, store, app.send_task("send", **route).id)
+    assert client.llen(queue) == 2
+
+
+def test_a_task_whose_parameters_have_changed_is_not_run_again(new_app, store):
+    app = new_app(CAPTURE, result_extended=True)
+    assert app.tasks["tests.tasks.add"]
+    with pytest.raises(CannotRerun, match="no longer takes its arguments"):
+        rerun(app, store, app.send_task("tests.tasks.add", [1, 2, 3]).id)
 
 
 def test_the_rest_of_a_failed_chain_is_not_run_again(extended_worker):
