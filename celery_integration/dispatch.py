@@ -1,11 +1,14 @@
 """Finishing a chord: give the body the members' results, or fail it."""
 
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from celery import states
 from celery.exceptions import ChordError
 from celery.result import ResultSet, allow_join_result
+
+from resultql.storage.changes import IF_STORED, Change, IfAbsent
 
 from .chords import Chord, Part, Shape
 
@@ -30,6 +33,23 @@ def dispatch(backend: "ResultQLBackend", chord: Chord, body: Any) -> None:
     except ChordError as error:
         logger.exception("The chord before %s failed: %r", body.id, error)
         backend.chord_error_from_stack(body, error)
+        # Celery fails these by id alone, and they were never published.
+        names = [Change(id, {"task_name": IfAbsent(name)}, IF_STORED) for id, name in _named(body)]
+        backend.store.tasks.write_many(names)
+
+
+def _named(signature: Any) -> Iterator[tuple[str, str]]:
+    """The id and name of each task that follows a chord's header."""
+    options, inner = signature["options"], signature["kwargs"]
+    following = list(options.get("chain") or ())
+    if signature.get("subtask_type") == "chord":
+        following.append(inner["body"])
+    elif signature.get("subtask_type") in ("chain", "group"):
+        following += inner["tasks"]
+    elif options.get("task_id"):
+        yield str(options["task_id"]), signature["task"]
+    for each in following:
+        yield from _named(each)
 
 
 def _join(backend: "ResultQLBackend", parts: list[Part], shape: list[Shape] | None) -> list[Any]:

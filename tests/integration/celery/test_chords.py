@@ -172,3 +172,12 @@ def test_a_failure_reaches_the_errback_once(worker, tmp_path):
     assert isinstance(result.get(timeout=30, propagate=False), ChordError)
     [line] = eventually(lambda: notes.read_text().splitlines())
     assert line.endswith("\"ValueError('first')\")")
+
+
+@pytest.mark.parametrize("shape", ["task", "chain", "group"])
+def test_a_body_that_never_ran_fails_under_its_name(worker, shape):
+    echo = worker.task("echo").s
+    body = {"task": echo(), "chain": echo() | echo(), "group": group(echo(), echo())}[shape]
+    result = chord([worker.task("fail").s(), echo(1)])(body)
+    for id in [each.id for each in getattr(result, "results", [result])]:
+        eventually(lambda id=id: worker.app.AsyncResult(id).name == "tests.tasks.echo")
