@@ -154,7 +154,7 @@ def _before_run(task: Any, **_: Any) -> None:
 def _after_run(task: Any, state: str | None = None, retval: Any = None, **_: Any) -> None:
     """`mark_as_done` and `mark_as_failure` see to the runs that end in a result."""
     if state == states.IGNORED:
-        abandoned = str(retval) != REPLACED
+        abandoned = str(retval) != REPLACED and "recorded" not in (attempt_of(task.request) or ())
     else:
         silent = task.ignore_result and not task.store_errors_even_if_ignored
         abandoned = state == states.RETRY and silent

@@ -117,8 +117,10 @@ def unheard_retry(self, gate):
     _wait_for(gate)
 
 
-@shared_task
-def ignore():
+@shared_task(bind=True)
+def ignore(self, state=None):
+    if state:
+        self.update_state(state=state)
     raise Ignore
 
 

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 from celery.app.task import Context
+from celery.app.trace import build_tracer
 
 
 def request(task_id="t", **others):
@@ -93,3 +94,10 @@ def test_result_extended_can_be_set_later(app, store):
     app.conf.result_extended = True
     backend.mark_as_done("t", 1, request(args=[1]))
     assert store.tasks.get("t")["task_args"] == '"[1]"'
+
+
+@pytest.mark.parametrize("state", ["PENDING", "RETRY"])
+def test_ignore_keeps_the_state_that_the_task_chose(app, store, state):
+    task = app.tasks["tests.tasks.ignore"]
+    build_tracer(task.name, task, app=app)("t", [state], {}, {"id": "t"})
+    assert store.tasks.get("t")["status"] == state
