@@ -50,9 +50,12 @@ class ResultChangeList(ChangeList):
 
     def get_filters(self, request: HttpRequest) -> Any:
         try:
-            return super().get_filters(request)
+            filters: Any = super().get_filters(request)
         except (ValueError, OverflowError) as error:  # a date at the end of the calendar
             raise IncorrectLookupParameters(error) from error
+        if any(name.endswith("__range") for name in filters[2]):  # those that no filter took
+            raise IncorrectLookupParameters("A URL cannot hold a range. Use __gte and __lte.")
+        return filters
 
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
         """Ties go by `-date_done`, then `-pk`, which is the order that the sorted sets hold."""

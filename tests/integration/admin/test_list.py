@@ -147,6 +147,7 @@ def test_a_bad_search_is_explained_once(admin, orm, query):
         *("date_done__year=9999", "date_done__year=1", "date_done__month=13", "date_done__gte=x"),
         *("date_done__year=99999999999999999999", "task_name__regex=(", "duration__gte=x"),
         *("retries=99999999999999999999", "date_done__lt=0001-01-01T00:00%2B05:00"),
+        *("retries__range=1", "task_name__range=a,b"),
     ],
 )
 def test_a_mistyped_url_is_no_server_error(admin, orm, view, query):
