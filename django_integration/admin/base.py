@@ -122,13 +122,11 @@ class ResultAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         fixed = self.get_readonly_fields(request, obj)
         editable = self.has_change_permission(request, obj)
 
-        def shown(names: Any) -> list[Any]:
-            if obj is None:
-                return [name for name in names if name not in fixed]
-            return [
-                name if editable and name not in fixed else formats.DETAILS.get(name, name)
-                for name in names
-            ]
+        def shown(entry: Any) -> Any:
+            if isinstance(entry, list | tuple):  # all fields, or those on one line
+                return [shown(each) for each in entry if obj is not None or each not in fixed]
+            as_input = obj is None or (editable and entry not in fixed)
+            return entry if as_input else formats.DETAILS.get(entry, entry)
 
         return [
             (title, {**options, "fields": shown(options["fields"])})

@@ -128,3 +128,12 @@ def test_editing_in_the_list(admin, orm, monkeypatch):
     with configured(ALLOW_EDITS=True):
         admin.post(TASKS, hidden(admin.get(TASKS)) | {"form-0-status": "REVOKED", "_save": ""})
     assert TaskResult.objects.values_list("status", "result").get() == ("REVOKED", "1")
+
+
+def test_fields_may_share_a_line(admin, orm, monkeypatch):
+    fields = [["status", "date_done"], ("task_args", "traceback")]
+    monkeypatch.setattr(TaskResultAdmin, "fieldsets", [(None, {"fields": fields})])
+    load(orm, [task("a", traceback="x" * 3_000_000)])
+    assert "characters are not shown" in text(admin.get(detail("a")))
+    with configured(ALLOW_EDITS=True):
+        assert 'name="traceback"' in html(admin.get(f"{TASKS}add/"))
