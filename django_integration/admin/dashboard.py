@@ -73,7 +73,7 @@ class Dashboard:
             for start, status, count in by_period.values_list("start", "status").annotate(
                 Count("pk")
             ):
-                self._counts[start, status] = count
+                self._counts[start, status] += count  # without USE_TZ, a start can come twice
         self.empty = not self._counts
         if not self.empty:
             self.totals = self._totals()
@@ -87,10 +87,13 @@ class Dashboard:
         return self._list_url + self._changelist.get_query_string(filters)
 
     def _windows(self) -> list[Mark]:
-        now = formats.local(timezone.now()).replace(second=0, microsecond=0)
+        now = timezone.now().replace(second=0, microsecond=0)
         link = self._changelist.get_query_string
         return [
-            *(Mark(name, link({SINCE: str(now - ago)}, ["date_done__"])) for name, ago in WINDOWS),
+            *(
+                Mark(name, link({SINCE: str(formats.local(now - ago))}, ["date_done__"]))
+                for name, ago in WINDOWS
+            ),
             Mark(_("All dates"), link(remove=["date_done__"])),
         ]
 

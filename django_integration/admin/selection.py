@@ -10,6 +10,8 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.utils.dateparse import parse_datetime
 
+from resultql.django_integration.zones import to_instant
+
 from .changelist import without_payloads
 from .spelling import spell, spelt_row
 
@@ -58,7 +60,7 @@ class Selection:
             ),
         ]
         if count and request.POST.get("select_across", "0").lower() not in ("", "0", "false"):
-            repeated += [("select_across", "1"), ("until", found["latest"].isoformat())]
+            repeated += [("select_across", "1"), ("until", to_instant(found["latest"]).isoformat())]
         request.current_app = admin.admin_site.name
         words = {"number": count, "count": f"{count:,}", "items": model_ngettext(admin.opts, count)}
         context = {

@@ -1,13 +1,14 @@
 import csv
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.admin import site
 from django.contrib.admin.models import LogEntry
 from django.db.models.signals import post_init
-from django.test import AsyncClient
+from django.test import AsyncClient, override_settings
 
 from resultql.cli.local_server import free_port
 from resultql.django_integration.admin import TaskResultAdmin, actions
@@ -174,3 +175,10 @@ def test_a_real_worker_obeys(admin, server, options, monkeypatch):
         confirm(admin, choose(admin, "rerun_selected", [waiting.id]))
         eventually(TaskResult.objects.filter(result="42").exists)
     assert listed(admin.get(TASKS), "status") == ["SUCCESS", "REVOKED", "SUCCESS"]
+
+
+@override_settings(USE_TZ=False, TIME_ZONE="America/New_York")
+def test_select_all_reaches_into_the_repeated_hour(admin, orm):
+    load(orm, [task("a", date_done=datetime(2026, 11, 1, 6, 30, tzinfo=UTC))])
+    confirm(admin, choose(admin, "delete_selected", ["a"], everything=True))
+    assert orm.tasks.get("a") is None

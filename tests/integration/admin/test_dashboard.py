@@ -95,3 +95,16 @@ def test_percentiles_and_exceptions(admin, orm):
 def test_nothing_to_show(admin):
     assert "No results match" in text(admin.get(DASHBOARD))
     assert "(column " in text(admin.get(DASHBOARD, {"q": "age<soon"}))
+
+
+@override_settings(USE_TZ=False, TIME_ZONE="America/New_York")
+def test_without_time_zones_the_repeated_hour_loses_no_row(admin, orm):
+    load(orm, spread(timedelta(hours=1), 4, datetime(2026, 11, 1, 4, 30, tzinfo=UTC)))
+    assert "4 Results" in text(admin.get(DASHBOARD))
+
+
+def test_the_last_hour_is_an_hour_across_a_clock_change(admin, monkeypatch):
+    monkeypatch.setattr(timezone, "now", lambda: datetime(2026, 11, 1, 7, 30, tzinfo=UTC))
+    with timezone.override("America/New_York"):
+        url = dict(links(html(admin.get(DASHBOARD))))["Last hour"]
+    assert url.endswith("01%3A30%3A00-05%3A00")
