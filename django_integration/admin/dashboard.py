@@ -19,6 +19,7 @@ from resultql.django_integration.aggregates import Percentile
 from resultql.storage.record import MICROSECOND
 
 from . import formats
+from .formats import number
 from .periods import period_for
 from .spelling import spell
 
@@ -104,12 +105,12 @@ class Dashboard:
             by_status[status] += count
         total = by_status.total()
         return [
-            (str(_("Results")), "all", Mark(f"{total:,}", self._url())),
+            (str(_("Results")), "all", Mark(number(total), self._url())),
             *(
                 (
                     f"{status} · {count / total:.1%}",
                     formats.tone(status),
-                    Mark(f"{count:,}", self._url(status=spell(status))),
+                    Mark(number(count), self._url(status=spell(status))),
                 )
                 for status, count in by_status.most_common(7)
             ),
@@ -127,14 +128,16 @@ class Dashboard:
                 if count := self._counts[start, status]:
                     height = 100 * count / peak
                     top -= height
-                    mark = Mark(f"{label}: {count:,} {status}", self._url(status=status, **dates))
+                    mark = Mark(
+                        f"{label}: {number(count)} {status}", self._url(status=status, **dates)
+                    )
                     bars.append(
                         Bar(place * slot, top, slot * 0.85, height, formats.tone(status), mark)
                     )
         every = -(-max(len(starts), 12) // MAX_LABELS)
         labelled = [at for at in range(0, len(starts), every) if at * slot < 88]
         return Chart(
-            bars, f"{peak:,}", [(at * slot, self.period.label(starts[at])) for at in labelled]
+            bars, number(peak), [(at * slot, self.period.label(starts[at])) for at in labelled]
         )
 
     def _dates(self, start: datetime) -> dict[str, str]:
@@ -162,9 +165,9 @@ class Dashboard:
             table.append(
                 [
                     Mark(named.get("task_name", formats.NOTHING), self._url(**named)),
-                    Mark(f"{results:,}", self._url(**named), 100 * results / groups[0]["results"]),
+                    Mark(number(results), self._url(**named), 100 * results / groups[0]["results"]),
                     Mark(
-                        f"{failures:,}", self._url(**named, status="FAILURE") if failures else None
+                        number(failures), self._url(**named, status="FAILURE") if failures else None
                     ),
                     *(self._percentile(group[measure], named) for measure in PERCENTILES),
                 ]
@@ -184,5 +187,5 @@ class Dashboard:
         table = []
         for name, count in commonest:
             url, share = self._url(exception=spell(name)), 100 * count / commonest[0][1]
-            table.append([Mark(spell(name), url), Mark(f"{count:,}", url, share)])
+            table.append([Mark(spell(name), url), Mark(number(count), url, share)])
         return table

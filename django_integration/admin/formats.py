@@ -6,6 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.utils import timezone
+from django.utils.formats import number_format
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
@@ -42,6 +43,11 @@ def moment(when: datetime, timespec: str = "seconds") -> str:
     return local(when).replace(tzinfo=None).isoformat(" ", timespec)
 
 
+def number(count: int) -> str:
+    """In the user's language: where 1,234 is a fraction, it must not stand for a count."""
+    return number_format(count, force_grouping=True)
+
+
 def span(length: timedelta) -> str:
     """To about three figures: 12 ms, 3.4 s, 5 min 6 s, 7 h 8 min."""
     seconds = length.total_seconds()
@@ -62,7 +68,7 @@ def block(text: str) -> str:
         return format_html(
             '{}<p class="rql-cut">{}</p>{}',
             block(text[: MAX_SHOWN // 2]),
-            _("%s characters are not shown. An export has the whole value.") % f"{left_out:,}",
+            _("%s characters are not shown. An export has the whole value.") % number(left_out),
             block(text[-MAX_SHOWN // 2 :]),
         )
     return format_html('<pre class="rql-value">{}</pre>', escaped(text))

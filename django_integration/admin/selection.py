@@ -13,6 +13,7 @@ from django.utils.dateparse import parse_datetime
 from resultql.django_integration.zones import to_instant
 
 from .changelist import without_payloads
+from .formats import number
 from .spelling import spell, spelt_row
 
 if TYPE_CHECKING:
@@ -62,7 +63,11 @@ class Selection:
         if count and request.POST.get("select_across", "0").lower() not in ("", "0", "false"):
             repeated += [("select_across", "1"), ("until", to_instant(found["latest"]).isoformat())]
         request.current_app = admin.admin_site.name
-        words = {"number": count, "count": f"{count:,}", "items": model_ngettext(admin.opts, count)}
+        words = {
+            "number": count,
+            "count": number(count),
+            "items": model_ngettext(admin.opts, count),
+        }
         context = {
             **admin.admin_site.each_context(request),
             "title": title,

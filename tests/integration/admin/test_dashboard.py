@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.test import override_settings
-from django.utils import timezone
+from django.utils import timezone, translation
 
 from resultql.compiler import engine
 from tests.integration.admin.pages import TASKS, html, links, listed, text
@@ -108,3 +108,13 @@ def test_the_last_hour_is_an_hour_across_a_clock_change(admin, monkeypatch):
     with timezone.override("America/New_York"):
         url = dict(links(html(admin.get(DASHBOARD))))["Last hour"]
     assert url.endswith("01%3A30%3A00-05%3A00")
+
+
+@pytest.mark.parametrize(("language", "total"), [("en", "1,200"), ("de", "1.200")])
+def test_counts_are_in_the_users_language(admin, orm, language, total):
+    load(orm, spread(timedelta(minutes=1), 1200))
+    with override_settings(USE_THOUSAND_SEPARATOR=True), translation.override(language):
+        page = admin.get(DASHBOARD)
+        assert f"{total} Results" in text(page)
+        assert sum(counted(admin, url) for _, url in bars(page, 1)) == 400
+    assert not re.search(r'="\d+,\d+%"', html(page))
