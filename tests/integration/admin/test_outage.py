@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from django.db import OperationalError
 
@@ -9,13 +11,14 @@ from tests.rows import load, task
 
 
 @pytest.mark.timeout(120)  # far below RETRY_FOR, which the admin must not wait for
-def test_the_admin_says_that_redis_is_down(admin, server_program):
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_admin_says_that_redis_is_down(admin, server_program, fault):
     with LocalServer("--requirepass", "hunter2", program=server_program) as server:
         url = server.url.replace("//", "//:hunter2@")
-        with configured(URL=url, RETRY_FOR=3600):
+        with configured(URL=url, RETRY_FOR=3600, OPTIONS={"socket_timeout": 3600}):
             load(get_store(), [task("a")])
             assert listed(admin.get(TASKS)) == ["a"]
-            server.kill()
+            server.process.send_signal(fault)
             views = (TASKS, f"{TASKS}dashboard/", f"{TASKS}a/change/", GROUPS)
             for response in (*map(admin.get, views), choose(admin, "delete_selected", ["a"])):
                 said = text(response, 503)
@@ -23,6 +26,7 @@ def test_the_admin_says_that_redis_is_down(admin, server_program):
                 assert f"127.0.0.1:{server.port}" in said
                 assert "hunter2" not in said
             assert "Task results" in text(admin.get("/admin/"))
+            server.kill()
             server.start()
             assert "0 task results" in text(admin.get(TASKS))
 
