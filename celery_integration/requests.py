@@ -20,6 +20,9 @@ from .frames import trace_began
 
 ATTEMPT = "_resultql_attempt"
 
+# An ETA such as `datetime.max` must be a date in every time zone.
+_EARLIEST, _LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
+
 # With quorum queues, Celery puts a countdown in binary before the routing key.
 _DELAY = re.compile(r"\A(?:[01]\.){28}")
 
@@ -101,7 +104,7 @@ def parse_eta(app: Any, eta: Any) -> datetime | None:
     try:
         moment = eta if isinstance(eta, datetime) else datetime.fromisoformat(eta)
         aware: datetime = maybe_make_aware(moment, app.timezone)
-        return aware.astimezone(UTC)
+        return min(max(aware, _EARLIEST), _LATEST).astimezone(UTC)
     except (TypeError, ValueError, OverflowError):
         return None
 

@@ -1,9 +1,10 @@
 import base64
 import pickle
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.test import override_settings
 
 from resultql.django_integration.admin import TaskResultAdmin
 from resultql.django_integration.models import GroupResult, TaskResult
@@ -137,3 +138,11 @@ def test_fields_may_share_a_line(admin, orm, monkeypatch):
     assert "characters are not shown" in text(admin.get(detail("a")))
     with configured(ALLOW_EDITS=True):
         assert 'name="traceback"' in html(admin.get(f"{TASKS}add/"))
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_task_that_is_due_at_the_end_of_time(admin, app, use_tz):
+    id = app.send_task("send", eta=datetime.max.replace(tzinfo=UTC)).id
+    with override_settings(USE_TZ=use_tz, TIME_ZONE="Asia/Tokyo"):
+        assert listed(admin.get(TASKS)) == [id]
+        assert "9999-12-30" in text(admin.get(detail(id)))
