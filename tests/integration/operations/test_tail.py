@@ -1,0 +1,54 @@
+"""`resultql tail` on more than one server."""
+
+import queue
+import threading
+from contextlib import contextmanager
+from datetime import UTC
+
+from resultql.cli.follow import matches
+from resultql.cli.source import Source
+from resultql.compiler import ir
+from resultql.storage.changes import Now
+from resultql.storage.config import Config
+from resultql.storage.store import Store
+from tests.rows import load, task
+from tests.workers import eventually
+
+LAST = "last"
+
+
+@contextmanager
+def following(options):
+    """Gives a function that writes these ids, and returns once all were shown."""
+    store, told, shown = Store(Config.parse(options)), queue.Queue(), []
+
+    def follow():
+        for rows in matches(
+            Source(store, ir.Scan(store.tasks.schema), UTC), "", ["task_id"], told.put
+        ):
+            shown.extend(row["task_id"] for row in rows)
+            if LAST in shown:
+                return
+
+    def write(*ids):
+        load(store, [task(id, date_done=Now()) for id in ids], message=b"SUCCESS")
+        eventually(lambda: set(ids) <= set(shown), seconds=60)
+
+    threading.Thread(target=follow, daemon=True).start()
+    assert "Following" in told.get(timeout=60)
+    yield write
+    write(LAST)
+    assert len(shown) == len(set(shown))
+
+
+def test_it_hears_every_node_of_a_cluster(cluster):
+    with following(cluster.options) as write:
+        write(*(f"t{n}" for n in range(100)))
+
+
+def test_it_follows_a_failover(sentinels):
+    with following(sentinels.options) as write:
+        write("before")
+        (old := sentinels.primary).kill()
+        write("during")
+        eventually(lambda: sentinels.primary is not old)
