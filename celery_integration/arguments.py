@@ -4,10 +4,10 @@
 list and an object are the arguments themselves, and only those can be run again.
 """
 
+import re
 from typing import Any
 from zlib import crc32
 
-from celery.exceptions import MaxRetriesExceededError
 from celery.utils.saferepr import saferepr
 
 from resultql.storage.record import to_bytes
@@ -22,6 +22,7 @@ MAX_CAPTURED = 2**20
 NAMES = ("args", "kwargs")
 
 _BRACKETS = str.maketrans("()", "[]")
+_EXHAUSTED = re.compile(r"(Can't retry .{1,999}?\]) args:(?s:.*?)(?=\n\n|\n?\Z)")
 
 
 def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
@@ -89,10 +90,6 @@ def _captured(request: Any) -> dict[str, str] | None:
     return texts if exact else None
 
 
-def without_arguments(error: Any) -> Any:
+def without_arguments(text: str) -> str:
     """Celery puts the real arguments into the error of a task that has run out of retries."""
-    if isinstance(error, MaxRetriesExceededError):
-        task, found, _ = str(error).partition("] args:")
-        if found:
-            return type(error)(f"{task}]")
-    return error
+    return _EXHAUSTED.sub(r"\1", text)

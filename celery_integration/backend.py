@@ -7,6 +7,7 @@ from typing import Any
 from celery import maybe_signature, states
 from celery._state import get_current_task
 from celery.backends.base import Backend
+from celery.exceptions import MaxRetriesExceededError
 from celery.result import ResultSet, result_from_tuple
 from celery.utils.functional import _regen
 from kombu.exceptions import EncodeError
@@ -136,15 +137,13 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
             self.discard_pending(task_id, request)
 
     def prepare_exception(self, exc: Any, serializer: str | None = None) -> Any:
-        return super().prepare_exception(without_arguments(exc), serializer)
+        if isinstance(exc, MaxRetriesExceededError):
+            exc = type(exc)(without_arguments(str(exc)))
+        return super().prepare_exception(exc, serializer)
 
-    def mark_as_failure(
-        self, task_id: Any, exc: Any, traceback: Any = None, *more: Any, **options: Any
-    ) -> None:
-        if traceback and (shown := without_arguments(exc)) is not exc:
-            traceback = traceback.replace(str(exc), str(shown))
+    def mark_as_failure(self, task_id: Any, *args: Any, **options: Any) -> None:
         _time_if_killed(task_id, options.get("request"))
-        super().mark_as_failure(task_id, exc, traceback, *more, **options)
+        super().mark_as_failure(task_id, *args, **options)
         if not options.get("store_result", True):
             self.discard_pending(task_id, options.get("request"))
 

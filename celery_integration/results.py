@@ -13,6 +13,7 @@ from resultql.storage.changes import Earliest, IfAbsent, Now, unless
 from resultql.storage.record import Row, to_bytes, to_text
 from resultql.storage.schema import TASKS
 
+from .arguments import without_arguments
 from .payloads import JSON, UTF8, Codec, Payload, from_json
 from .requests import Attempt, stamps_of
 
@@ -72,7 +73,7 @@ def exception_name(prepared: Any) -> str | None:
 
 
 def bounded(traceback: Any) -> str:
-    text, half = str(traceback), MAX_TRACEBACK // 2
+    text, half = without_arguments(str(traceback)), MAX_TRACEBACK // 2
     if len(text) <= MAX_TRACEBACK:
         return text
     return f"{text[:half]}\n[{len(text) - MAX_TRACEBACK:,} characters cut]\n{text[-half:]}"

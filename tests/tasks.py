@@ -90,8 +90,13 @@ def flaky(self, failures, countdown=0, secret=None):
 
 
 @shared_task(bind=True, max_retries=1)
-def exhaust(self, secret=None):
-    raise self.retry(countdown=0)
+def exhaust(self, secret=None, wrap=False):
+    try:
+        raise self.retry(countdown=0)
+    except self.MaxRetriesExceededError as error:
+        if wrap:
+            raise ValueError("gave up") from error
+        raise
 
 
 @shared_task(bind=True)

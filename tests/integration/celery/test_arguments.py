@@ -38,6 +38,9 @@ def test_running_out_of_retries_does_not_store_them(worker):
     with pytest.raises(MaxRetriesExceededError, match="Can't retry tests"):
         result.get(timeout=30)
     assert "MaxRetriesExceededError: Can't retry" in result.traceback
+    wrapped = worker.task("exhaust").delay(SECRET, wrap=True)
+    wrapped.get(timeout=30, propagate=False)
+    assert wrapped.traceback.endswith("ValueError: gave up\n")
     assert SECRET not in everything_in(worker.store)
 
 
