@@ -80,6 +80,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         **_: Any,
     ) -> Any:
         store, task_id, state = self._locate(), _id(task_id), state or states.STARTED
+        state = state if isinstance(state, str) else str(state)
         request = _own(task_id, request)
         attempt = attempt_of(request)
         payload = self._dump(result, state)

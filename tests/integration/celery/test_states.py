@@ -101,3 +101,8 @@ def test_ignore_keeps_the_state_that_the_task_chose(app, store, state):
     task = app.tasks["tests.tasks.ignore"]
     build_tracer(task.name, task, app=app)("t", [state], {}, {"id": "t"})
     assert store.tasks.get("t")["status"] == state
+
+
+def test_a_state_that_is_not_text_is_stored_as_text(app):
+    app.backend.store_result("t", None, 50)
+    assert app.AsyncResult("t").state == "50"
