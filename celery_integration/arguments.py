@@ -22,7 +22,8 @@ MAX_CAPTURED = 2**20
 NAMES = ("args", "kwargs")
 
 _BRACKETS = str.maketrans("()", "[]")
-_EXHAUSTED = re.compile(r"(Can't retry .{1,999}?\]) args:(?s:.*?)(?=\n\n|\n?\Z)")
+# Not the template itself, which newer Pythons quote among a traceback's lines of source.
+_EXHAUSTED = re.compile(r"(Can't retry (?!\{).{1,999}?\]) args:(?s:.*?)(?=\n\n|\n?\Z)")
 
 
 def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:

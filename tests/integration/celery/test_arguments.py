@@ -186,3 +186,9 @@ def test_the_rest_of_a_failed_chain_is_not_run_again(extended_worker):
 def test_a_missing_row_is_not_run_again(app, store):
     with pytest.raises(CannotRerun, match="no longer exists"):
         rerun(app, store, "t")
+
+
+def test_celerys_template_in_a_traceback_is_left_alone(app):
+    source = """    "Can't retry {}[{}] args:{} kwargs:{}".format(\nError: Can't retry send[t]"""
+    app.backend.mark_as_failure("t", KeyError(), f"{source} args:('a\nb',) kwargs:{{}}\n")
+    assert app.AsyncResult("t").traceback == f"{source}\n"
