@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from celery.exceptions import ImproperlyConfigured
 
+from resultql.storage.table import Table
 from tests.rows import load, task
 from tests.workers import eventually
 
@@ -75,3 +76,24 @@ def test_cleanup_removes_only_finished_rows_past_their_expiry(new_app, store):
 def test_a_bad_expiry_is_named(new_app, value):
     with pytest.raises(ImproperlyConfigured, match="result_expires must be a number of seconds"):
         new_app(result_expires=value).backend.as_uri()
+
+
+def test_cleanup_goes_in_batches_can_be_rerun_and_spares_a_refreshed_row(app, monkeypatch):
+    store, ids, batches = app.backend.store, [f"t{n}" for n in range(2000)], []
+    load(store, [task(id) for id in ids])
+    remove = Table.remove_versions
+
+    def interfere(table, versions):
+        batches.append(list(versions))
+        if len(batches) == 1:
+            load(store, [task(batches[0][0], date_done=datetime.now(UTC))])
+        elif len(batches) == 2:
+            raise InterruptedError
+        return remove(table, versions)
+
+    monkeypatch.setattr(Table, "remove_versions", interfere)
+    with pytest.raises(InterruptedError):
+        app.backend.cleanup()
+    app.backend.cleanup()
+    assert list(store.tasks.get_many(ids)) == batches[0][:1]
+    assert max(map(len, batches)) <= 1000

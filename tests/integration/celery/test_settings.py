@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import Celery
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models.signals import post_save
 from django.test import override_settings
 from django.test.utils import CaptureQueriesContext
@@ -86,6 +86,14 @@ def test_under_django_the_store_is_that_of_the_models(django_app, options, sql):
     assert (TaskResult.objects.get().result, len(queries)) == ("1", 0)
     with override_settings(DJANGO_CELERY_RESULTS_REDIS={**options, "KEY_PREFIX": "other"}):
         assert django_app.backend.get_state("t") == "PENDING"
+
+
+def test_progress_in_a_transaction_is_seen_at_once_and_outlives_its_rollback(django_app, sql):
+    with transaction.atomic(), ThreadPoolExecutor() as elsewhere:
+        django_app.backend.store_result("t", {"step": 1}, "PROGRESS")
+        assert elsewhere.submit(TaskResult.objects.get).result().status == "PROGRESS"
+        transaction.set_rollback(True)
+    assert TaskResult.objects.get().status == "PROGRESS"
 
 
 def test_post_save_is_sent_for_each_accepted_write(django_app):

@@ -4,7 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
-from celery import group
+from celery import chord, group
 from celery.exceptions import NotRegistered, TimeLimitExceeded
 
 from resultql.celery_integration.payloads import ResultTooLarge
@@ -167,6 +167,11 @@ def test_a_result_over_the_limit_is_a_failure(extended_worker, text):
         repeat.delay(text, 10_002 // size).get(timeout=30)
 
 
+def test_bytes_over_the_limit_are_a_failure(extended_worker):
+    with pytest.raises(ResultTooLarge):
+        extended_worker.task("repeat").delay(b"\xff", 10_001).get(timeout=30)
+
+
 def test_an_exception_over_the_limit_is_still_a_failure(extended_worker):
     result = extended_worker.task("fail").delay("x", 20_000)
     with pytest.raises(ResultTooLarge):
@@ -240,3 +245,15 @@ def test_an_exception_that_celery_wraps_keeps_its_name(worker):
     result = worker.task("decline").delay()
     result.get(timeout=30, propagate=False)
     assert row(worker, result)["exception"] == "Declined"
+
+
+@pytest.mark.parametrize("pool", ["threads", "gevent", "solo"])
+def test_the_other_pools(server, options, pool):
+    with Worker(server.url, options, pool=pool, timezone="Asia/Tokyo") as worker:
+        worker.app.set_current()
+        header = [worker.task("nap").s(0.1, "slept"), worker.task("flaky").s(2)]
+        result = chord(header)(worker.task("echo").s())
+        assert result.get(timeout=30) == ["slept", 2]
+        stored = row(worker, result.parent[0])
+    assert stored["date_created"] <= stored["date_started"]
+    assert 0.1 <= (stored["date_done"] - stored["date_started"]).total_seconds() < 30
