@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from resultql.storage.record import Row
 from resultql.storage.schema import Field, Role
@@ -25,19 +26,18 @@ class TagCounts(Plan):
     def run(self, run: Runner) -> Iterator[Row]:
         summary, groups = self.summary, Groups(self.summary.query)
         keys, name = [meaning(key) for key in summary.keys], self.tag.name if self.tag else ""
-        group_of = {
-            value: groups.by_key[tuple([key({name: value}) for key in keys])]
-            for value in self._counts(summary.condition)
-        }
+        group_of = cache(lambda value: groups.by_key[tuple([key({name: value}) for key in keys])])
+        for value in self._counts(summary.condition):
+            group_of(value)  # a group exists though no measure counts any of its rows
         for at, (measure, where) in enumerate(zip(summary.measures, summary.wheres, strict=True)):
             argument = meaning(measure.argument)
             for value, rows in self._counts(all_of([summary.condition, where])).items():
                 if (given := argument({name: value})) is None:
                     continue
                 if measure.fold is ir.Fold.COUNT and not measure.distinct:
-                    group_of[value][at].merge(rows, None)
+                    group_of(value)[at].merge(rows, None)
                 else:
-                    group_of[value][at].add(given)
+                    group_of(value)[at].add(given)
         return groups.rows()
 
     def _counts(self, condition: Condition) -> Mapping[str | None, int]:

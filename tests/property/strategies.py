@@ -223,7 +223,7 @@ class Queries:
         ends = tuple(
             (x.name, ir.Measure(x, column("date_done"))) for x in (ir.Fold.MIN, ir.Fold.MAX)
         )
-        facets = st.lists(on_tag | on_date, min_size=1, max_size=3).map(
+        facets = st.lists(st.just(ir.TRUE) | on_tag | on_date, min_size=1, max_size=3).map(
             lambda tests: tuple(
                 (str(n), ir.Measure(ir.Fold.COUNT, where=x)) for n, x in enumerate(tests)
             )
