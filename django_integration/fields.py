@@ -55,6 +55,8 @@ class KeyAlias(Virtual, models.CharField):
 class Duration(Virtual, models.DurationField):
     """On an instance it follows the attributes that it is computed from."""
 
+    ANNOTATED = "_annotated_duration"  # where an instance has an annotation of the same name
+
     plain = models.DurationField
     _definition = Scan(TASKS).column("duration")
     _compute = staticmethod(meaning(_definition))
@@ -63,6 +65,8 @@ class Duration(Virtual, models.DurationField):
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:
             return self
+        if self.ANNOTATED in vars(instance):
+            return vars(instance)[self.ANNOTATED]
         return self._of({name: getattr(instance, name) for name in self.sources})
 
     def _of(self, row: Mapping[str, Any]) -> timedelta | None:

@@ -15,6 +15,7 @@ from resultql.storage.record import Row
 
 from .conversions import as_tuples, as_values
 from .errors import database_errors, refusal
+from .fields import Duration
 from .lowering import Scope, lower_query, summarize
 from .lowering.scope import lowers
 from .lowering.select import filtered
@@ -157,7 +158,10 @@ class Compiler:
             nodes, aliases = list(select.nodes), select.aliases
             relation = select.relation()
             self.select = [(node, None, None) for node in nodes]
-            self.annotation_col_map = aliases
+            self.annotation_col_map = {
+                Duration.ANNOTATED if name == "duration" else name: at
+                for name, at in aliases.items()
+            }
             fields = range(len(nodes) - len(aliases))
             self.klass_info = {"model": self.query.model, "select_fields": fields}
             if chunked_fetch:

@@ -49,6 +49,20 @@ class ResultQuerySet(models.QuerySet[M]):
             return super().in_bulk(field_name=name)
         return self.filter(**{f"{name}__in": id_list}).in_bulk(field_name=name)
 
+    def _annotate(self, args: Any, kwargs: Any, select: bool = True) -> Any:
+        """Code written for django-celery-results computes a `duration` of its own, which wins."""
+        if "duration" not in kwargs or vars(self)["_fields"] is not None:
+            return super()._annotate(args, kwargs, select)  # type: ignore[misc]
+        clone = self._annotate(args, {}, select)
+        for name, expression in kwargs.items():  # in order, as one may name another
+            if name != "duration":
+                clone = clone._annotate((), {name: expression}, select)
+                continue
+            clone.query.add_annotation(expression, name, select)
+            if clone.query.annotations[name].contains_aggregate:
+                clone.query.group_by = True
+        return clone
+
     def _iterator(self, use_chunked_fetch: bool, chunk_size: int | None) -> Iterator[M]:
         # Streams even if the SQL database has DISABLE_SERVER_SIDE_CURSORS.
         return super()._iterator(True, chunk_size)  # type: ignore[misc,no-any-return]

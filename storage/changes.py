@@ -56,10 +56,6 @@ def if_version(version: str) -> Guard:
     return Guard(b"equal", "v", to_bytes(version))
 
 
-def only_if(schema: Schema, field: str, value: str) -> Guard:
-    return Guard(b"equal", schema.by_name[field].alias, to_bytes(value))
-
-
 def unless(schema: Schema, field: str, *values: str) -> Guard:
     listed = b"".join(b"\xff%s\xff" % to_bytes(value) for value in values)  # no UTF-8 holds 255
     return Guard(b"none of", schema.by_name[field].alias, listed)

@@ -140,7 +140,7 @@ def _match(scope: Scope, node: Any) -> ir.Expr:
     if how is ir.Pattern.REGEX and isinstance(pattern, ir.Literal) and pattern.value:
         try:
             re.compile(str(pattern.value))
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise DataError(f"Invalid regular expression {pattern.value!r}: {error}") from error
     operand = convert(scope.lower(node.lhs), Type.TEXT)
     return ir.Match(how, operand, convert(pattern, Type.TEXT), ignore_case)

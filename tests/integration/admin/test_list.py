@@ -145,6 +145,7 @@ def test_a_bad_search_is_explained_once(admin, orm, query):
     [
         *("slow=x", "stuck=x", "nothing=1", "p=99&o=x.77", "q=%00", "worker=%00", "id__gt=1"),
         *("date_done__year=9999", "date_done__year=1", "date_done__month=13", "date_done__gte=x"),
+        *("task_name__regex=a{99999999999999}", f"task_name__regex={'(' * 999}"),
         *("date_done__year=99999999999999999999", "task_name__regex=(", "duration__gte=x"),
         *("retries=99999999999999999999", "date_done__lt=0001-01-01T00:00%2B05:00"),
         *("retries__range=1", "task_name__range=a,b"),

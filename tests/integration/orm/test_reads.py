@@ -338,3 +338,21 @@ def test_the_remaining_methods_need_no_sql(tasks):
     assert len(tasks.in_bulk(f"{n}f" for n in range(2000))) == 1
     assert "w0" in str(tasks.filter(worker="w0").query)
     result.full_clean()
+
+
+def test_a_total_beside_the_count_of_one_value(orm):
+    load(orm, [task("a"), task("b", status="FAILURE")])
+    failed = Count("id", filter=Q(status="FAILURE"))
+    assert TaskResult.objects.aggregate(all=Count("id"), failed=failed) == {"all": 2, "failed": 1}
+
+
+def test_an_annotation_named_duration_takes_the_fields_place(orm):
+    load(orm, [task("a", 9, date_created=NOON), task("b", 1, date_created=NOON, date_started=NOON)])
+    rows = TaskResult.objects.annotate(
+        duration=F("date_done") - F("date_created"), twice=F("duration") + F("duration")
+    )
+    nine = timedelta(seconds=9)
+    assert (rows.latest("duration").duration, rows.get(pk="a").twice) == (nine, 2 * nine)
+    assert list(rows.filter(duration__gte=nine).values_list("pk", "duration")) == [("a", nine)]
+    assert rows.aggregate(Max("duration")) == {"duration__max": nine}
+    assert TaskResult.objects.get(pk="a").duration is None
