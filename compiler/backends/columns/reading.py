@@ -22,7 +22,7 @@ from ...statistics import Statistics
 from . import texts
 from .blocks import BLOCK_ROWS, DEADLINE, PLACE, Array, Block, cache
 
-BATCH_BLOCKS = 64  # scanned at once, which bounds the memory of a query
+BATCH_BLOCKS = 16  # scanned at once, which keeps a query's arrays in the processor's cache
 MGET_PAGES = 32  # a megabyte or so
 ID_PAGES = 32  # in one script call
 PARTITION_SHIFT = 48  # an address is a partition's number and a place in it
@@ -98,14 +98,16 @@ class Reader:
             cost += max(rows - ready, 0) * tested * each
         return cost
 
-    def batches(self, window: Window) -> Iterator[Batch]:
+    def batches(self, window: Window | None) -> Iterator[Batch]:
         """The current blocks that may hold these dates, newest first, without their memos."""
         statistics = self.statistics
         requests = [(keys, keys.block_versions()) for keys in statistics.ledgers]
         replies = ledger.read(statistics.table, requests)
         for keys, census, reply in zip(statistics.ledgers, statistics.census, replies, strict=True):
             versions = dict(zip(map(int, reply[::2]), reply[1::2], strict=True))
-            wanted = (n for n in versions if overlap(ledger.dates_of(versions[n]), window))
+            wanted = (
+                n for n in versions if not window or overlap(ledger.dates_of(versions[n]), window)
+            )
             for numbers in batched(sorted(wanted, reverse=True), BATCH_BLOCKS):
                 if blocks := [x for x in self._current(keys, numbers, versions) if x.size]:
                     yield Batch(census, blocks)

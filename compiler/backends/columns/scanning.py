@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from resultql.storage.record import LARGEST
-
 from ... import costs, printing
 from ...conditions import EVERYTHING, Condition, Interval, Leaf, Test, all_of, conjuncts, leaves
 from ...plans import Plan
@@ -27,7 +25,7 @@ class ColumnScan(Plan):
         """Without the blocks whose bounds rule them out."""
         schema = self.reader.statistics.schema
         ranges = {x.field.alias: (x.low, x.high) for x in _ranges(self.condition)}
-        window = ranges.get(schema.by_name[schema.order].alias, (-LARGEST, LARGEST))
+        window = ranges.get(schema.by_name[schema.order].alias)
         for batch in self.reader.batches(window):
             blocks = batch.blocks
             for alias, wanted in ranges.items():

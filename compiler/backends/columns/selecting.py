@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from resultql.storage.ledger import PAGE_ROWS
-from resultql.storage.schema import Role
+from resultql.storage.schema import Field, Role
 from resultql.storage.table import batched
 
 from ... import costs, ir, printing
@@ -97,14 +97,17 @@ class ColumnIds(ColumnScan):
 
     def _bounds(self, block: Block) -> tuple[int, int]:
         """Of the first rank in a block, as far as is known without reading its rows."""
-        key, schema = self.order[0], self.reader.statistics.schema
-        field = isinstance(key.expr, ir.Column) and sole_field(key.expr, schema, Role.NUMBER)
-        if not field:
+        if not (field := self._leading_number):
             return FIRST, LAST
         low, high = block.bounds[field.alias]
         if low == NULL:
             return FIRST, LAST
-        return (-high, -low) if key.descending else (low, high)
+        return (-high, -low) if self.order[0].descending else (low, high)
+
+    @cached_property
+    def _leading_number(self) -> Field | None:
+        expr, schema = self.order[0].expr, self.reader.statistics.schema
+        return sole_field(expr, schema, Role.NUMBER) if isinstance(expr, ir.Column) else None
 
     def _break_ties(self, table: list[Array]) -> Iterator[str]:
         """The ids of sorted rows, with rows of equal ranks in the order of their ids."""
