@@ -2,14 +2,12 @@
 
 import asyncio
 import copy
-import io
 import json
 import pickle
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.core import serializers
 from django.core.management import call_command
 from django.db import DatabaseError, DataError, NotSupportedError, OperationalError, models
 from django.db.models import Count, Exists, F, Func, Max, Min, OuterRef, Q, Subquery, Window
@@ -184,13 +182,15 @@ def test_a_queryset_runs_once_and_only_when_read(tasks):
         assert (ids(nested), nested.count(), len(traces)) == ("3e 1f", 2, 2)
 
 
-def test_dumpdata_can_be_loaded_again(tasks):
-    before, dump = list(tasks.values()), io.StringIO()
-    call_command("dumpdata", "resultql", stdout=dump)
+def test_dumpdata_can_be_loaded_again(tasks, sql, tmp_path):
+    GroupResult.objects.create(group_id="g", result="[]")
+    before, dump = list(tasks.values()), tmp_path / "dump.json"
+    call_command("dumpdata", output=dump)
     tasks.all().delete()
-    for each in serializers.deserialize("json", dump.getvalue()):
-        each.save()
+    GroupResult.objects.all().delete()
+    call_command("loaddata", dump)
     assert list(tasks.values()) == before
+    assert GroupResult.objects.get().as_dict()["result"] == "[]"
 
 
 class Retried(models.QuerySet):
