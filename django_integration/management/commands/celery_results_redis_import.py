@@ -1,4 +1,5 @@
 from argparse import ArgumentTypeError
+from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -69,7 +70,8 @@ class Command(BaseCommand):
         shown = bool(verbosity) and self.stderr.isatty()
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         console = Console(file=self.stderr._out)
-        with Progress(*columns, console=console, transient=True, disable=not shown) as progress:
+        progress = Progress(*columns, console=console, transient=True)
+        with progress if shown else nullcontext():
             for name, table in get_store().tables.items():
                 total = source.count(table.schema) if shown else None
                 bar = progress.add_task(f"{name.title()}s", total=total)
