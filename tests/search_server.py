@@ -11,6 +11,7 @@ import pytest
 import redis
 
 from resultql.cli.local_server import LocalServer
+from tests.needs import lacking
 
 SCRIPT = Path(__file__).with_name("redis_stack.sh")
 CAP = 10  # hits to a search, so that a few rows go past it
@@ -20,8 +21,7 @@ CAP = 10  # hits to a search, so that a few rows go past it
 def stack(module_arguments, *options):
     prepared = subprocess.run([SCRIPT, "--prepare"], capture_output=True, text=True)
     if prepared.returncode:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"No RediSearch. Set RESULTQL_TEST_SEARCH_URL. {prepared.stderr[-300:]}")
+        lacking(f"No RediSearch. Set RESULTQL_TEST_SEARCH_URL. {prepared.stderr[-300:]}")
     with (
         mock.patch.dict(os.environ, REDISEARCH_ARGS=module_arguments),
         LocalServer(*options, program=[str(SCRIPT)]) as running,

@@ -1,6 +1,5 @@
 """A model like TaskResult on real SQL, and the means to ask both the same question."""
 
-import os
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -15,6 +14,7 @@ from django.utils import timezone
 from resultql.django_integration.models import TaskResult
 from resultql.storage.schema import READY_STATES
 from tests import postgres as server
+from tests.needs import lacking
 from tests.rows import load
 
 TEXTS = ("status", "task_name", "worker", "queue", "task_args", "result")
@@ -77,8 +77,7 @@ def database(alias, settings):
 def postgres():
     """The twin's rows on PostgreSQL."""
     if not server.programs():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("PostgreSQL is not installed, so answers are not compared with its own.")
+        lacking("PostgreSQL is not installed, so answers are not compared with its own.")
     with server.postgres(fsync="off") as settings, database("postgres", settings) as twins:
         yield twins
 

@@ -1,6 +1,5 @@
 """States, waiting and chords over TLS and on a cluster."""
 
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +9,7 @@ from redis import Redis
 from resultql.celery_integration import waiting
 from resultql.cli.local_server import LocalServer, free_port
 from resultql.storage.errors import Unavailable
+from tests.needs import certificate, has_tls, lacking
 from tests.workers import Worker, eventually
 
 
@@ -19,17 +19,11 @@ def only_messages_wake(monkeypatch):
     monkeypatch.setattr(waiting, "REREAD_UNSUBSCRIBED", 3600)
 
 
-def certificate(path):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    files = ["-keyout", f"{path}.key", "-out", path]
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*make.split(), *names, *files], check=True, capture_output=True)
-    return str(path)
-
-
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
     """A URL, and the certificate that its server shows."""
+    if not has_tls():
+        lacking("TLS needs openssl, and redis-server or valkey-server, on the PATH.")
     own, port = certificate(tmp_path_factory.mktemp("tls") / "own"), free_port()
     files = ("--tls-cert-file", own, "--tls-key-file", f"{own}.key", "--tls-auth-clients", "no")
     with LocalServer("--tls-port", str(port), *files, "--requirepass", "s3cret"):
