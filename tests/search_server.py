@@ -53,7 +53,8 @@ def search_options(search_url, search_client):
 
 
 def search_indexes(client, prefix):
-    names = client.execute_command("FT._LIST") if client.module_list() else []
+    searches = any(module[b"name"] == b"search" for module in client.module_list())
+    names = client.execute_command("FT._LIST") if searches else []
     return [name for name in names if name.startswith(prefix.encode())]
 
 
