@@ -15,6 +15,8 @@ from resultql.storage.store import Store, open_store
 
 SETTING = "DJANGO_CELERY_RESULTS_REDIS"
 
+Tuning = tuple[tuple[str, Any], ...]  # redis-py's arguments
+
 # Settings of Celery's own Redis backend, by the redis-py argument that each one sets.
 TUNING = {
     "socket_timeout": "redis_socket_timeout",
@@ -32,9 +34,21 @@ SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
 
 def django_config() -> Config:
+    """Tests get a store of their own, as they do a database, so that none deletes real results."""
     from django.conf import settings  # a worker without Django never gets here
 
-    return Config.parse(getattr(settings, SETTING, None))
+    config = Config.parse(getattr(settings, SETTING, None))
+    return replace(config, key_prefix=f"{config.key_prefix}:test") if _in_tests() else config
+
+
+def django_store(tuning: Tuning = ()) -> Store:
+    return _django_store(tuning, _in_tests())
+
+
+def _in_tests() -> bool:
+    """Whether `setup_test_environment` is in force, as under Django's runner and pytest-django."""
+    utils = sys.modules.get("django.test.utils")
+    return hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
 def celery_config(conf: Any, url: str | None) -> Config:
@@ -67,7 +81,7 @@ def locator(conf: Any, url: str | None) -> Callable[[], Store]:
     if url or not _under_django():
         store = open_store(celery_config(conf, url))
         return lambda: store
-    return partial(_django_store, tuple(_chosen(conf, TUNING).items()))
+    return partial(django_store, tuple(_chosen(conf, TUNING).items()))
 
 
 def _under_django() -> bool:
@@ -76,7 +90,7 @@ def _under_django() -> bool:
 
 
 @cache
-def _django_store(tuning: tuple[tuple[str, Any], ...]) -> Store:
+def _django_store(tuning: Tuning, in_tests: bool) -> Store:
     from django.core.signals import setting_changed
 
     setting_changed.connect(_follow_override_settings)

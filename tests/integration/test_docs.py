@@ -114,15 +114,6 @@ def test_sentinel_settings_are_valid(run, code):
     assert config.options["master_name"] == "mymaster"
 
 
-@examples(("orm", "sys.argv"))
-def test_tests_keep_away_from_real_results(run, code, options, results):
-    changed = run(code, DJANGO_CELERY_RESULTS_REDIS={**options})["DJANGO_CELERY_RESULTS_REDIS"]
-    with override_settings(DJANGO_CELERY_RESULTS_REDIS=changed):
-        TaskResult.objects.create(task_id="test")
-        assert TaskResult.objects.all().delete()[0] == 1
-    assert TaskResult.objects.count() == 3
-
-
 @examples(("README", "Avg"))
 def test_the_first_queries(run, code, results):
     count, means, found = run(code)["_"]

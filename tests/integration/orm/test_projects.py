@@ -80,3 +80,21 @@ def test_a_foreign_key_from_a_sql_model(options):
     assert "a join to Job" in join
     assert "a join to Job" in negated_join
     assert "on_delete rule of resultql.Strict.task" in cascade
+
+
+def test_a_projects_tests_cannot_delete_real_results(options):
+    script = """
+        from celery import Celery
+        from django.test.runner import DiscoverRunner
+
+        backend, runner = Celery(backend="resultql", fixups=[]).backend, DiscoverRunner()
+        backend.mark_as_done("real", 1)
+        print(*TaskResult.objects.all())
+        runner.setup_test_environment()
+        backend.mark_as_done("made up", 1)
+        print(*TaskResult.objects.all(), TaskResult.objects.all().delete()[0])
+        runner.teardown_test_environment()
+        print(*TaskResult.objects.all())
+    """
+    real = "<Task: real (SUCCESS)>"
+    assert run(options, script) == [real, "<Task: made up (SUCCESS)> 1", real]
