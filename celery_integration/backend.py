@@ -83,7 +83,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         state = state if isinstance(state, str) else str(state)
         request = _own(task_id, request)
         attempt = attempt_of(request)
-        payload = self._dump(result, state)
+        payload = self._dump(result, state, store)
         values = results.dates(state, attempt)
         values["status"] = state
         values["result"], values["content_type"], values["content_encoding"] = payload
@@ -109,11 +109,11 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         listeners.saved(store.tasks, change, outcome)
         return result
 
-    def _dump(self, prepared: Any, state: str) -> Payload:
+    def _dump(self, prepared: Any, state: str, store: Store) -> Payload:
         """An error here fails the task. If it has failed already, the error is its result."""
         try:
             payload = self.codec.dump(prepared)
-            check_size(payload, self._locate().config.max_result_bytes)
+            check_size(payload, store.config.max_result_bytes)
         except EncodeError as error:
             if state not in states.EXCEPTION_STATES:
                 raise
@@ -257,7 +257,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     def _save_group(self, group_id: Any, result: Any) -> Any:
         values = {**results.WRITTEN}
-        payload = self._dump(result.as_tuple(), states.SUCCESS)
+        payload = self._dump(result.as_tuple(), states.SUCCESS, self.store)
         values["result"], values["content_type"], values["content_encoding"] = payload
         change = Change(_id(group_id), values, lifetime=self.expiry.lifetime(states.SUCCESS))
         listeners.saved(self.store.groups, change, self.store.groups.write(change))
@@ -301,7 +301,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         if not (request.id and request.group):
             return
         chord = self._chord(request.group)
-        payload = self._dump(self.encode_result(result, state), state)
+        payload = self._dump(self.encode_result(result, state), state, self.store)
         if chord.report(Part(_id(request.id), request.group_index, state, payload)):
             with chord.claimed():
                 dispatch(self, chord, maybe_signature(request.chord, app=self.app))

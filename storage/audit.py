@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from . import layout
@@ -15,7 +14,7 @@ from .errors import Stale
 from .keys import Partition
 from .layout import AnyIndex, Ledger
 from .ledger import BLOCK_PAGES, NULL, LedgerKeys
-from .record import to_text
+from .record import pack, to_text
 from .scripts import Argument, Script, command
 from .table import STALE, Table, batched
 
@@ -73,8 +72,8 @@ class _Audit:
     def __init__(self, table: Table, partition: Partition, ledger: Ledger) -> None:
         self._table, self._partition, self._ledger = table, partition, ledger
         self._keys = LedgerKeys(partition, ledger)
-        self._versions: dict[str, str] = {}  # of the blocks that have been tallied
-        self._tallies: dict[str, dict[str, Counter[int]]] = {}  # rows by block, tag and code
+        self._versions: dict[bytes, bytes] = {}  # of the blocks that have been tallied
+        self._tallies: dict[bytes, dict[str, Counter[int]]] = {}  # rows by block, tag and code
 
     def findings(self, progress: Callable[[int], object]) -> Iterator[Finding]:
         table, partition = self._table, self._partition
@@ -104,11 +103,11 @@ class _Audit:
         """Counts are compared only when the tallies are of the very moment they were read at."""
         cursor, behind = None, 0
         while cursor != b"0":
-            known = msgspec.json.encode(self._versions)
+            known = pack(self._versions)
             blocks, changed, following, counted = self._ask("counts", alias, cursor or 0, known)
-            current = dict(zip(map(to_text, blocks[::2]), map(to_text, blocks[1::2]), strict=True))
+            current = dict(zip(blocks[::2], blocks[1::2], strict=True))
             for block, pages in changed:
-                self._tally(to_text(block), current[to_text(block)], b"".join(filter(None, pages)))
+                self._tally(block, current[block], b"".join(filter(None, pages)))
             if current.items() <= self._versions.items():
                 cursor, behind = following, 0
                 tallies = [self._tallies[block][alias] for block in current]
@@ -122,7 +121,7 @@ class _Audit:
                 yield Finding(Drift.UNCHECKED, name)
                 return
 
-    def _tally(self, block: str, version: str, rows: bytes) -> None:
+    def _tally(self, block: bytes, version: bytes, rows: bytes) -> None:
         cells, tags = struct.Struct(self._ledger.cells), self._ledger.tags
         whole = rows[: len(rows) - len(rows) % cells.size]
         columns = list(zip(*cells.iter_unpack(whole), strict=True))[2:] or [()] * len(tags)

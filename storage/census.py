@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from . import layout
@@ -21,8 +20,6 @@ CENSUS, SWEEP = Script("census"), Script("sweep")
 SWEEP_STEPS = 16
 
 Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values or all
-
-_decode_layout = lru_cache(maxsize=64)(layout.decode)
 
 
 @dataclass
@@ -79,7 +76,7 @@ def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, b
         if reply[1:2] != [census.ledger.name.encode()]:
             raise Stale("An index was replaced while it was being read.")
     elif reply:
-        census.layout = _decode_layout(reply[0])
+        census.layout = layout.decode(reply[0])
         if len(reply) > 1:
             name, census.now, overdue, census.rows, first, last, census.windows = reply[1:-1]
             ledgers = (each for each in census.layout.indexes if isinstance(each, Ledger))

@@ -2,16 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
 from typing import Any, NamedTuple
 
-import msgpack
-
 from .errors import BadValue
-from .record import spell, to_bytes
+from .record import pack, spell, swap_usual, to_bytes
 from .schema import VERSION, Schema
 
 
@@ -87,39 +84,40 @@ class Change:
     def packed(self, schema: Schema) -> bytes:
         """As one MessagePack value, which both sides handle faster than fifty arguments."""
         given: dict[str, str | bool] = {}  # False for null
-        computed: list[str] = []
-        values, verbatim = self.values, schema.verbatim
+        defaults: dict[str, str] = {}
+        rules: list[str | int] = []
+        values, texts = self.values, schema.texts
         for name, value in values.items():
-            if type(value) is str and name in verbatim:  # most values, so kept short
-                given[verbatim[name]] = value
+            if (kind := type(value)) is str and name in texts:  # most values, so kept short
+                given[texts[name]] = value
                 continue
-            field, kind = schema.by_name[name], type(value)
+            field = schema.by_name[name]
             if value is None:
                 if not field.nullable:
                     raise BadValue(f"{name} cannot be null.")
                 given[field.alias] = False
             elif kind in _RULES:
-                computed += _RULES[kind], field.alias, str(value[0])
+                rules += _RULES[kind], field.alias, value[0]
             elif kind is not IfAbsent:
-                given[field.alias] = spell(field, value, self.id)
+                given[field.alias] = spell(field, value)
             elif type(value.value) is Now:
-                computed += "default now", field.alias, str(value.value.ago)
+                rules += "default now", field.alias, value.value.ago
             else:
-                computed += "default", field.alias, spell(field, value.value, self.id)
+                defaults[field.alias] = spell(field, value.value)
         for name, (source, derive) in schema.derivations:
             if source in values and name not in values:
-                given[verbatim[name]] = (values[source] and derive(values[source])) or False
+                given[texts[name]] = (values[source] and derive(values[source])) or False
         given[VERSION.alias] = str(int.from_bytes(os.urandom(7)))
+        swap_usual(given, schema.usuals, self.id)
+        if defaults:
+            for alias, text in swap_usual(defaults, schema.usuals, self.id).items():
+                rules += "default", alias, text
         lifetime = self.lifetime
         lasts = lifetime.value if isinstance(lifetime, Lifetime) else milliseconds(lifetime)
-        return _pack((self.id, given, computed, *self.guard, lasts, self.message))
+        return pack((self.id, given, rules, *self.guard, lasts, self.message))
 
 
 _RULES = {Now: "now", Earliest: "earliest", Rising: "rising"}
-# Redis's Lua knows only the first version of MessagePack, which has one type for text and bytes.
-_pack: Callable[[object], bytes] = partial(
-    msgpack.packb, use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024
-)
 
 
 def milliseconds(seconds: float) -> int:

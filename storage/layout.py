@@ -1,9 +1,10 @@
 """What a partition says about itself: its format version and the indexes that it keeps.
 
-The write script reads the layout at every call, so a writer keeps up the indexes that the store
-has, whatever its own settings say. Readers use only the indexes that are complete.
+A write succeeds only with the script made for the stored layout, so it keeps up the indexes that
+the store has, whatever the writer's settings say. Readers use only the indexes that are complete.
 """
 
+from functools import lru_cache
 from secrets import token_hex
 from typing import ClassVar, Self
 
@@ -149,6 +150,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
+@lru_cache(maxsize=64)
 def decode(data: bytes) -> Layout:
     if (found := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
         raise NewerFormat(

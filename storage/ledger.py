@@ -1,5 +1,6 @@
 """The commands that read a ledger. `lua/pages.lua` and `lua/tags.lua` describe its keys."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ def begin(table: Table, requests: Sequence[tuple[Located, Command]]) -> Pending[
 
 def dates_of(version: bytes) -> Window:
     """The bounds that a block's version puts on the dates of its rows."""
-    _, low, high = version.split()
+    low, high, _ = struct.unpack("<ddd", version)
     return int(low), int(high)
 
 

@@ -5,8 +5,9 @@ decimal, and timestamps are decimal microseconds since the epoch. A null field i
 A field's usual value and the empty text swap places, which saves a quarter of a typical record.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -20,6 +21,11 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 # Scores and Lua's numbers are doubles, which hold integers exactly up to here.
 LARGEST = 2**53 - 1
+
+# For Redis's Lua, which knows only the first MessagePack, with one type for text and bytes.
+pack: Callable[[object], bytes] = partial(
+    msgpack.packb, use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024
+)
 
 
 def to_bytes(text: str) -> bytes:
@@ -38,19 +44,30 @@ def from_micros(micros: int) -> datetime:
     return EPOCH + MICROSECOND * micros
 
 
-def spell(field: Field, value: Any, id: str) -> str:
-    if field.kind is Kind.TEXT and isinstance(value, str):
-        usual = id if field.usual is OWN_ID else field.usual or ""
-        return "" if value == usual else value or usual
-    if field.kind is Kind.TIMESTAMP and isinstance(value, datetime) and value.tzinfo:
-        number, limit = to_micros(value), "between the years 1685 and 2254"
-    elif field.kind is Kind.INTEGER and isinstance(value, int):
+def spell(field: Field, value: Any) -> str:
+    if isinstance(value, str) and field.kind is Kind.TEXT:
+        return value
+    if isinstance(value, int) and field.kind is Kind.INTEGER:
         number, limit = value, "smaller than 2**53"
+    elif isinstance(value, datetime) and value.tzinfo and field.kind is Kind.TIMESTAMP:
+        number, limit = to_micros(value), "between the years 1685 and 2254"
     else:
         raise BadValue(f"{field.name} holds {field.kind.name.lower()} values, not {value!r}.")
-    if field.role is Role.NUMBER and abs(number) > LARGEST:
+    if abs(number) > LARGEST and field.role is Role.NUMBER:
         raise BadValue(f"{field.name} must be {limit}, not {value}.")
     return f"{number:d}"
+
+
+def swap_usual(values: Row, usuals: Iterable[tuple[str, str]], id: str) -> Row:
+    """Abbreviates, in place. Doing it again undoes it."""
+    for key, usual in usuals:
+        if usual is OWN_ID:
+            usual = id
+        if (text := values.get(key)) == usual:
+            values[key] = ""
+        elif text == "":
+            values[key] = usual
+    return values
 
 
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
@@ -65,7 +82,7 @@ class Projection:
     def __init__(self, key: str, fields: Sequence[Field]) -> None:
         self._key, self._names = key, [field.name for field in fields]
         self._parsers = [(x.name, _PARSERS[x.kind]) for x in fields if x.kind is not Kind.TEXT]
-        self._usual = [(field.name, field.usual) for field in fields if field.usual]
+        self._usuals = [(field.name, field.usual) for field in fields if field.usual]
         self.aliases = tuple(field.alias.encode() for field in fields)
 
     def row(self, id: str, reply: Sequence[bytes | None]) -> Row:
@@ -86,12 +103,5 @@ class Projection:
         for name, parse in self._parsers:
             if (text := row[name]) is not None:
                 row[name] = parse(text)
-        for name, usual in self._usual:
-            if usual is OWN_ID:
-                usual = id
-            if (text := row[name]) == "":
-                row[name] = usual
-            elif text == usual:
-                row[name] = ""
         row[self._key] = id
-        return row
+        return swap_usual(row, self._usuals, id)

@@ -60,9 +60,14 @@ class Schema:
         return {field.name: field for field in (*self.fields, VERSION)}
 
     @cached_property
-    def verbatim(self) -> dict[str, str]:
-        """The alias of each field whose values are stored just as they are."""
-        return {x.name: x.alias for x in self.fields if x.kind is Kind.TEXT and not x.usual}
+    def texts(self) -> dict[str, str]:
+        """The alias of each text field."""
+        return {field.name: field.alias for field in self.fields if field.kind is Kind.TEXT}
+
+    @cached_property
+    def usuals(self) -> list[tuple[str, str]]:
+        """By alias."""
+        return [(field.alias, field.usual) for field in self.fields if field.usual]
 
     @cached_property
     def key(self) -> str:

@@ -96,20 +96,19 @@ class Server:
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
         """The reply to each command, normally in one round trip."""
-        return self.begin(commands)()
+        started, limit = time.monotonic(), patience.get()
+        replies, failed = self._exchange(commands, started, _timeout(limit))()
+        return self._recover(commands, replies, started, limit) if failed else replies
 
     def begin(self, commands: Sequence[Command]) -> Pending[list[Any]]:
         """Send now, so that Redis works while the caller does."""
-        started, limit = time.monotonic(), patience.get()
-        receive = self._exchange(commands, started, _timeout(limit))
-        sending = time.monotonic() - started
+        limit = patience.get()
+        receive = self._exchange(commands, time.monotonic(), _timeout(limit))
 
         def finish() -> list[Any]:
-            since = time.monotonic() - sending  # the caller's own time is no outage
+            since = time.monotonic()  # the caller's own time is no outage
             replies, failed = receive()
-            if failed:
-                self._recover(commands, replies, since, limit)
-            return replies
+            return self._recover(commands, replies, since, limit) if failed else replies
 
         return finish
 
@@ -160,7 +159,7 @@ class Server:
 
     def _recover(
         self, commands: Sequence[Command], replies: list[Any], since: float, limit: float | None
-    ) -> None:
+    ) -> list[Any]:
         """Replace each error with a reply, or raise. What was answered is never sent again."""
         allowed = self.config.retry_for if limit is None else limit
         pending: Sequence[int] = range(len(commands))
@@ -183,6 +182,7 @@ class Server:
             again, _ = self._exchange([commands[at] for at in pending], now, timeout)()
             for at, reply in zip(pending, again, strict=True):
                 replies[at] = self._followed(commands[at], reply, timeout)
+        return replies
 
     def _mend(self, failures: list[tuple[Command, Exception]]) -> tuple[Command, Exception] | None:
         """Loads the scripts that a server lacks. Returns a failure that may pass, if any."""

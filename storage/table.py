@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TypeVar
 from zlib import crc32
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from . import layout
@@ -19,9 +20,10 @@ from .scripts import Argument, Command, Script, command
 from .server import Pending, Server
 
 T = TypeVar("T")
+Writer = tuple[Partition, Script]
 Steps = list[tuple[Partition, list[str]]]
 
-WRITE, REMOVE, FETCH, SCAN = Script("write"), Script("remove"), Script("fetch"), Script("scan")
+REMOVE, FETCH, SCAN = Script("remove"), Script("fetch"), Script("scan")
 
 CLUSTER_PARTITIONS = 16
 # Rows per script call, so that none holds Redis for long, and per round trip.
@@ -32,7 +34,10 @@ STALE = -1  # a script's reply when the layout is missing or not what the caller
 ANY_VERSION, NO_RECORD = "", "missing"
 OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
-_decode_layout = lru_cache(maxsize=64)(layout.decode)
+
+@lru_cache(maxsize=64)
+def _write_script(text: bytes, ttl: int) -> Script:
+    return Script("write", text=text, layout=to_builtins(layout.decode(text)), ttl=ttl)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -44,6 +49,7 @@ class Table:
     def __init__(self, server: Server, schema: Schema) -> None:
         self.server, self.schema, self.config = server, schema, server.config
         self._partitions: list[Partition] = []
+        self._writers: list[Writer] = []  # for each partition
         self._projections: dict[tuple[str, ...] | None, Projection] = {}
         self._ttl = milliseconds(self.config.result_ttl or 0)
 
@@ -74,9 +80,14 @@ class Table:
         self._partitions = []
 
     def layouts(self, partitions: Sequence[Partition]) -> list[Layout | None]:
-        stored = self.server.run([command("GET", each.layout) for each in partitions])
+        return self._decoded(self._stored_layouts(partitions))
+
+    def _stored_layouts(self, partitions: Sequence[Partition]) -> list[bytes]:
+        return self.server.run([command("GET", each.layout) for each in partitions])
+
+    def _decoded(self, texts: list[bytes]) -> list[Layout | None]:
         try:
-            return [data and _decode_layout(data) for data in stored]
+            return [layout.decode(text) if text else None for text in texts]
         except NewerFormat:
             self.forget_partitions()  # so that reads by id look again, and are refused too
             raise
@@ -134,31 +145,29 @@ class Table:
         return partial(finish, *send(_steps(ids, partitions, FETCH_STEP)))
 
     def write(self, change: Change) -> Outcome:
-        call = self._writing(
-            change.id, change.packed(self.schema), self._partitions or self.create()
-        )
-        (reply,) = self.server.run((call,))
-        return self.write_many((change,))[0] if reply == STALE else OUTCOMES[reply]
-
-    def _writing(self, id: str, change: bytes, partitions: list[Partition]) -> Command:
-        return WRITE(
-            _home(to_bytes(id), partitions).script_keys, len(partitions), self._ttl, change
-        )
+        packed = change.packed(self.schema)
+        while (reply := self.server.call(self._writing(change.id, packed))) == STALE:
+            self.create()
+        return OUTCOMES[reply]
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
         """One atomic script call for each change. A bad value stops all before any is sent."""
-        spelt = [(change.id, change.packed(self.schema)) for change in changes]
-        replies = [STALE] * len(spelt)
-        for start in range(0, len(spelt), PIPELINE):
-            pending: Sequence[int] = range(start, min(start + PIPELINE, len(spelt)))
+        packed = [change.packed(self.schema) for change in changes]
+        replies = [STALE] * len(packed)
+        for pending in batched(range(len(packed)), PIPELINE):
             while pending:
-                partitions = self._partitions or self.create()
-                calls = [self._writing(*spelt[at], partitions) for at in pending]
+                calls = [self._writing(changes[at].id, packed[at]) for at in pending]
                 for at, reply in zip(pending, self.server.run(calls), strict=True):
                     replies[at] = reply
                 if pending := [at for at in pending if replies[at] == STALE]:
                     self.create()
         return [OUTCOMES[reply] for reply in replies]
+
+    def _writing(self, id: str, change: bytes) -> Command:
+        if not self._writers:
+            self.create()
+        partition, script = _home(to_bytes(id), self._writers)
+        return script(partition.script_keys, change)
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove records and their index entries. Returns the ids of those that existed."""
@@ -204,7 +213,7 @@ class Table:
         """Give each partition a layout, unless it has one. The first sets the pattern."""
         while True:
             partitions = self._look_up_partitions()
-            found = self.layouts(partitions)
+            found = self._decoded(texts := self._stored_layouts(partitions))
             fresh = Layout.of(len(partitions), layout.wanted(self.config, self.schema))
             pattern = next(filter(None, found), fresh)
             if pattern.partitions != len(partitions):
@@ -214,14 +223,17 @@ class Table:
                     f"The keys under {self.config.key_prefix!r} are of two stores with different "
                     "numbers of partitions. Remove them, or choose another KEY_PREFIX."
                 )
+            if all(found):
+                scripts = (_write_script(text, self._ttl) for text in texts)
+                self._writers = list(zip(partitions, scripts, strict=True))
+                return partitions
             if not any(found) and self.schema is not GROUPS:
                 # Only a scan of every key shows that a table without a layout is empty. Groups may
                 # come late or never, so they get theirs now, while that is cheap.
                 Table(self.server, GROUPS).create()
-            lacking = (x for x, stored in zip(partitions, found, strict=True) if stored is None)
-            if all(self._begin(partition, pattern) for partition in lacking):
-                self._partitions = partitions
-                return partitions
+            for partition, stored in zip(partitions, found, strict=True):
+                if not stored and not self._begin(partition, pattern):
+                    break
 
     def _begin(self, partition: Partition, pattern: Layout) -> bool:
         """False if another process came first."""
@@ -246,5 +258,5 @@ def _steps(ids: Iterable[str], partitions: Sequence[Partition], size: int) -> St
     return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
 
-def _home(id: bytes, partitions: Sequence[Partition]) -> Partition:
+def _home(id: bytes, partitions: Sequence[T]) -> T:
     return partitions[crc32(id) % len(partitions)]

@@ -79,7 +79,7 @@ function steps.page(first, page)
         if cells[2] > now + SLACK or due > cells[2] then report('ghost', id) end
       elseif tonumber(call('HGET', at .. 'places', id)) ~= page * PAGE_ROWS + cells[1]
         or due > cells[2]
-        or low and date and (date < tonumber(low) or date > tonumber(high))
+        or low and date and (date < low or date > high)
         or not agrees(id, row, cells, texts) then
         report('wrong', id)
       end
@@ -133,8 +133,8 @@ if ARGV[2] ~= 'counts' then
 end
 
 -- At one moment: every block's version, the pages of a few that the caller does not have, and a
--- step through a tag's counts with their codes. ARGV[5] is the versions that it has, as JSON.
-local alias, known, blocks = ARGV[3], cjson.decode(ARGV[5]), call('HGETALL', at .. 'blocks')
+-- step through a tag's counts with their codes. ARGV[5] is the versions that it has, packed.
+local alias, known, blocks = ARGV[3], cmsgpack.unpack(ARGV[5]), call('HGETALL', at .. 'blocks')
 local changed, counted = {}, {}
 for i = 1, #blocks, 2 do
   if known[blocks[i]] ~= blocks[i + 1] and #changed < STEP_BLOCKS then

@@ -32,24 +32,31 @@ function ledger.put(index, id, old, row, deadline, now)
   end
   if not page then old, cells = NOTHING, {0} end
 
+  local date = row[index.date]
+  local score, rescored = index.sets and date, date ~= old[index.date]
+  if score and rescored then call('ZADD', at .. 'all', score, id) end
+
+  local aliases = index.tags
+  local before_numbers = 2 + #aliases
   cells[2] = deadline or math.huge
-  for i, alias in ipairs(index.tags) do
-    if not page or row[alias] ~= old[alias] then
-      cells[2 + i] = tags.acquire(at, alias, row[alias])
-      if page then tags.release(at, alias, old[alias], now, '-1') end
+  for i = 1, #aliases do
+    local alias = aliases[i]
+    local from, to = old[alias], row[alias]
+    if not page or from ~= to then
+      cells[2 + i] = tags.acquire(at, alias, to)
+      if page then tags.release(at, alias, from, now, '-1') end
     end
+    if score and (from or to) then tags.resort(at, index, alias, id, from, to, score, rescored) end
   end
-  for i, alias in ipairs(index.numbers) do
-    cells[2 + #index.tags + i] = tonumber(row[alias]) or NAN
-  end
+  aliases = index.numbers
+  for i = 1, #aliases do cells[before_numbers + i] = tonumber(row[aliases[i]]) or NAN end
 
   if page then
     pages.overwrite(at, index, page, position, cells, old, row)
   else
     page = pages.append(at, index, id, cells, row)
   end
-  pages.touch(at, page, now, row[index.date])
-  tags.resort(at, index, id, old, row)
+  pages.touch(at, page, now, tonumber(date))
   if deadline then call('ZADD', at .. 'due', 'LT', decimal(deadline), page) end
 end
 

@@ -3,8 +3,8 @@
 --   c:<page>           fixed-width rows, each starting with its slot in the page
 --   x:<alias>:<page>   for each row that has a value: byte 255, its slot, and the text
 --   places             id -> page * 128 + slot
---   blocks             page // 128 -> its version, for readers' caches: when a page there last
---                      changed, and bounds on the dates of its rows
+--   blocks             page // 128 -> its version, for readers' caches: bounds on the dates of
+--                      its rows, and when a page there last changed
 --
 -- A row never leaves its page, so a reader of one page after another meets it exactly once.
 -- Removing a row (`removal.lua`) closes the gap, so memory follows the live rows.
@@ -52,18 +52,18 @@ local function split_place(place)
   return decimal(math.floor(place / PAGE_ROWS)), place % PAGE_ROWS
 end
 
--- The earliest and latest date that a row in the page's block has had.
+-- The earliest and latest date that a row in the page's block has had, if there is such a block.
 function pages.bounds(at, page)
-  return string.match(call('HGET', at .. 'blocks', decimal(page / BLOCK_PAGES)) or '', ' (%S+) (%S+)')
+  local version = call('HGET', at .. 'blocks', decimal(page / BLOCK_PAGES))
+  if version then return struct.unpack('<dd', version) end
 end
 
 -- Give the page's block a new version, with bounds that take in `date` if there is one.
 function pages.touch(at, page, now, date)
   local low, high = pages.bounds(at, page)
-  low, high = low or date or '0', high or date or '0'
-  if date and tonumber(date) < tonumber(low) then low = date end
-  if date and tonumber(date) > tonumber(high) then high = date end
-  call('HSET', at .. 'blocks', decimal(page / BLOCK_PAGES), decimal(now) .. ' ' .. low .. ' ' .. high)
+  low, high = low or date or 0, high or date or 0
+  local version = struct.pack('<ddd', math.min(low, date or low), math.max(high, date or high), now)
+  call('HSET', at .. 'blocks', decimal(page / BLOCK_PAGES), version)
 end
 
 -- The position of the row with this slot among a page's rows. It moves up as earlier rows go.
@@ -97,7 +97,8 @@ function pages.append(at, index, id, cells, row)
   local fixed, ids = at .. 'c:' .. page, text_key(at, 'id', page)
   call('APPEND', fixed, struct.pack(index.cells, unpack(cells)))
   local bytes = call('APPEND', ids, MARK .. string.char(slot) .. id)
-  for _, alias in ipairs(index.texts) do
+  for i = 1, #index.texts do
+    local alias = index.texts[i]
     local text = row[alias]
     if text then bytes = bytes + call('APPEND', text_key(at, alias, page), text_entry(slot, text)) end
   end
@@ -114,7 +115,8 @@ end
 function pages.overwrite(at, index, page, position, cells, old, row)
   local packed = struct.pack(index.cells, unpack(cells))
   call('SETRANGE', at .. 'c:' .. page, decimal(position * #packed), packed)
-  for _, alias in ipairs(index.texts) do
+  for i = 1, #index.texts do
+    local alias = index.texts[i]
     if row[alias] ~= old[alias] then
       local key, slot, text = text_key(at, alias, page), cells[1], row[alias]
       local others = without_entries(call('GET', key) or '', {slot})

@@ -44,17 +44,11 @@ function tags.retire(at, alias, value)
   end
 end
 
--- Move an id from the sets of the row `old`, which may be empty, to those of `row`.
-function tags.resort(at, index, id, old, row)
-  local score = row[index.date]
-  if not (index.sets and score) then return end
-  local rescored = score ~= old[index.date]
-  if rescored then call('ZADD', at .. 'all', score, id) end
-  for _, alias in ipairs(index.tags) do
-    local from, to, common = old[alias], row[alias], index.common[alias]
-    if from and from ~= to and from ~= common then call('ZREM', set_key(at, alias, from), id) end
-    if to and to ~= common and (rescored or from ~= to) then
-      call('ZADD', set_key(at, alias, to), score, id)
-    end
+-- Move an id from the set of one value to that of another. Either may be null, and have none.
+function tags.resort(at, index, alias, id, from, to, score, rescored)
+  local common = index.common[alias]
+  if from and from ~= to and from ~= common then call('ZREM', set_key(at, alias, from), id) end
+  if to and to ~= common and (rescored or from ~= to) then
+    call('ZADD', set_key(at, alias, to), score, id)
   end
 end

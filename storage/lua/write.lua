@@ -6,14 +6,13 @@
 local REFUSED, UPDATED, CREATED = 0, 1, 2
 local SWEEP_LAG = 50 -- milliseconds; lets expired rows gather, so that one sweep takes many
 
-local partitions, ttl = ARGV[1], ARGV[2]
--- `row` holds the values given, by alias and false for null, with the new version as `v`.
-local id, row, computed, test, subject, operand, lifetime, message = unpack(cmsgpack.unpack(ARGV[3]))
+-- The script is made for one layout, given as `layout` and as its stored `text`, because decoding
+-- that at every call would be a tenth of the work. `ttl` is RESULT_TTL in milliseconds, or 0.
+--constants
+if call('GET', KEYS[1]) ~= text then return STALE end
 
-local layout = read_layout()
-if not layout or layout.format ~= FORMAT or layout.partitions ~= tonumber(partitions) then
-  return STALE
-end
+-- `row` holds the values given, by alias and false for null, with the new version as `v`.
+local id, row, rules, test, subject, operand, lifetime, message = unpack(cmsgpack.unpack(ARGV[1]))
 
 local key = record_key(id)
 local old = read_record(key, layout.watched)
@@ -35,13 +34,13 @@ if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
 end
 
 local now = clock()
-for i = 1, #computed, 3 do
-  local how, alias, value = computed[i], computed[i + 1], computed[i + 2]
+for i = 1, #rules, 3 do
+  local how, alias, value = rules[i], rules[i + 1], rules[i + 2]
   if how == 'default' then
     if not stored(alias) then row[alias] = value end
   elseif how == 'rising' then
-    if tonumber(stored(alias) or value) > tonumber(value) then return REFUSED end
-    row[alias] = value
+    if tonumber(stored(alias) or value) > value then return REFUSED end
+    row[alias] = decimal(value)
   elseif how == 'default now' then
     if not stored(alias) then row[alias] = decimal(now - value) end
   elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then
@@ -59,7 +58,7 @@ else
   deadline = math.floor(now / 1000) + lifetime
   row.x = decimal(deadline)
 end
-if ttl ~= '0' then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
+if ttl > 0 then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
 
 -- Subscribers hear it after the script ends. Where an ACL forbids the channel, they poll.
 if message ~= '' then redis.pcall('PUBLISH', key, message) end

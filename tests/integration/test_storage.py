@@ -5,13 +5,17 @@ from datetime import UTC, datetime
 import pytest
 
 from resultql.compiler import engine, ir
+from resultql.compiler.backends.columns.grouping import ColumnSummary
+from resultql.compiler.backends.columns.reading import MGET_PAGES
 from resultql.compiler.backends.sets import walking
-from resultql.storage.changes import IF_NEW, Change, Outcome
+from resultql.compiler.plans import run_plainly
+from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome
 from resultql.storage.config import Config
 from resultql.storage.errors import BadValue
+from resultql.storage.ledger import BLOCK_PAGES
 from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
-from resultql.storage.table import WRITE
+from tests.property.checking import candidates, load_scattered
 from tests.rows import NOON, change, load, task
 
 
@@ -44,9 +48,7 @@ def test_the_raw_driver_keeps_no_index_keys(options, client):
 
 
 def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
-    (partition,) = store.tasks.create()
-    packed = change(task("a"), guard=IF_NEW).packed(store.tasks.schema)
-    command = WRITE(partition.script_keys, 1, 0, packed)
+    command = store.tasks._writing("a", change(task("a"), guard=IF_NEW).packed(store.tasks.schema))
     assert [Outcome(store.server.call(command)) for _ in range(2)] == [Outcome.CREATED] * 2
     assert store.tasks.write(change(task("a"), guard=IF_NEW)) is Outcome.REFUSED
 
@@ -129,3 +131,51 @@ def test_a_stream_carries_on_across_a_rebuild(store):
     rebuild(store.tasks)
     seen += (row["task_id"] for row in rows)
     assert sorted(seen) == [f"t{n:04}" for n in range(4500)]
+
+
+@pytest.mark.parametrize("text", ["", "a", "application/json", "utf-8", '{"children": []}'])
+def test_abbreviated_values_come_back_as_they_were(store, text):
+    values = dict.fromkeys(("content_type", "content_encoding", "root_id", "meta"), text)
+    load(store, [task("a", **values), task("b")])
+    store.tasks.write(Change("b", {"meta": IfAbsent(text)}))
+    assert values.items() <= store.tasks.get("a").items()
+    assert values.items() <= store.tasks.get_many(["a"])["a"].items()
+    assert store.tasks.get("b")["meta"] == text
+
+
+def test_a_scan_of_some_dates_loads_only_their_blocks(store, client):
+    load_scattered(store, [task(f"t{n}", n, retries=1) for n in range(60)])  # in ten blocks
+    store.tasks.write(Change("t0", {"date_done": NOON.replace(second=59)}))
+    scan = everything(store)
+    late = ir.Compare(ir.Op.GE, scan.column("date_done"), ir.Literal(NOON.replace(second=57)))
+    total = (("total", ir.Measure(ir.Fold.SUM, scan.column("retries"))),)
+    *_, plan = (
+        each
+        for each in candidates(store, ir.Aggregate(ir.Filter(scan, late), (), total))
+        if isinstance(each, ColumnSummary)
+    )
+    client.config_resetstat()
+    assert list(run_plainly(plan)) == [{"total": 4}]
+    assert calls(client)["mget"] == 2 * BLOCK_PAGES / MGET_PAGES
+
+
+def test_a_page_is_chosen_again_if_a_row_changes_before_the_rest_is_fetched(store, monkeypatch):
+    load(store, [task(f"t{n}", n, result=f"{n:03}") for n in range(200)])
+    scan, get_many = everything(store), store.tasks.get_many
+
+    def after_a_change(ids, fields):
+        store.tasks.write(Change("t0", {"result": "999"}))
+        return get_many(ids, fields)
+
+    monkeypatch.setattr(store.tasks, "get_many", after_a_change)
+    page = engine.execute(store, ir.Limit(ir.Sort(scan, (ir.SortKey(scan.column("result")),)), 2))
+    assert [row["task_id"] for row in page] == ["t1", "t2"]
+
+
+def test_a_stream_that_is_dropped_leaves_no_reply_for_another_command(store):
+    load(store, [task(f"t{n}", n) for n in range(2000)])
+    rows = engine.stream(store, everything(store))
+    assert next(rows)["task_id"] == "t1999"
+    assert store.tasks.get("t5")["task_id"] == "t5"
+    del rows
+    assert set(store.tasks.get_many(["t1", "t2"])) == {"t1", "t2"}
