@@ -61,6 +61,9 @@ class Subject:
         """Wait until the server has finished whatever it was asked."""
         raise NotImplementedError
 
+    def tidy(self) -> None:
+        """Finish what loading has left the server to do."""
+
     def memory(self) -> int | None:
         """The bytes that Redis holds."""
         return None
@@ -124,6 +127,10 @@ class OnRedis(Subject):
     def settle(self) -> None:
         while (info := self.redis.info())["loading"] or info["lazyfree_pending_objects"]:
             time.sleep(0.02)
+
+    def tidy(self) -> None:
+        """Redis may be half-way through doubling its table of keys. Each look-up moves it on."""
+        self.redis.eval("for _ = 1, redis.call('DBSIZE') do redis.call('EXISTS', '') end", 0)
 
     def memory(self) -> int:
         self.redis.slowlog_reset()

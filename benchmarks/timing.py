@@ -70,6 +70,7 @@ def prepare(subject: Subject, data: Dataset, broker: str, kept: Path | None) -> 
     else:
         empty = subject.memory() or 0
         subject.load(data.rows())
+        subject.tidy()
         memory = (subject.memory() or 0) - empty
         if kept and note:
             subject.save(kept)

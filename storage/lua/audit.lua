@@ -44,7 +44,7 @@ local function agrees(id, row, cells, texts)
       return false
     elseif not value then
       if code ~= '0' then return false end
-    elseif call('HGET', at .. 'codes', alias .. ':' .. value) ~= code
+    elseif call('HGET', at .. 'codes:' .. alias, value) ~= code
       or call('HGET', at .. 'values', alias .. ':' .. code) ~= value
       or value ~= index.common[alias] and not in_set(at .. 's:' .. alias .. ':' .. value, id, score) then
       return false
@@ -146,6 +146,6 @@ end
 local step = call('HSCAN', at .. 'counts:' .. alias, ARGV[4], 'COUNT', '500')
 for i = 1, #step[2], 2 do
   local value = step[2][i]
-  counted[#counted + 1] = {value, step[2][i + 1], call('HGET', at .. 'codes', alias .. ':' .. value)}
+  counted[#counted + 1] = {value, step[2][i + 1], call('HGET', at .. 'codes:' .. alias, value)}
 end
 return {blocks, changed, step[1], counted}

@@ -1,7 +1,8 @@
 -- The dictionary of each tag, and the sorted sets.
 --
 --   counts:<alias>        value -> rows that have it, with byte 254 for null
---   codes, values         <alias>:<value> -> code, and <alias>:<code> -> value; null is code 0
+--   codes:<alias>         value -> code; null is code 0
+--   values                <alias>:<code> -> value
 --   all                   every id, scored by the index's date
 --   s:<alias>:<value>     the ids that have that value, scored likewise
 local tags = {}
@@ -18,10 +19,10 @@ end
 function tags.acquire(at, alias, value)
   call('HINCRBY', at .. 'counts:' .. alias, value or NULL, '1')
   if not value then return 0 end
-  local code = call('HGET', at .. 'codes', alias .. ':' .. value)
+  local code = call('HGET', at .. 'codes:' .. alias, value)
   if not code then
     code = call('SPOP', at .. 'free:' .. alias) or call('HINCRBY', at .. 'issued', alias, '1')
-    call('HSET', at .. 'codes', alias .. ':' .. value, code)
+    call('HSET', at .. 'codes:' .. alias, value, code)
     call('HSET', at .. 'values', alias .. ':' .. code, value)
   end
   return tonumber(code)
@@ -36,9 +37,9 @@ end
 
 -- Free the code of a value, unless a row has taken the value up again.
 function tags.retire(at, alias, value)
-  local code = call('HGET', at .. 'codes', alias .. ':' .. value)
+  local code = call('HGET', at .. 'codes:' .. alias, value)
   if code and call('HEXISTS', at .. 'counts:' .. alias, value) == 0 then
-    call('HDEL', at .. 'codes', alias .. ':' .. value)
+    call('HDEL', at .. 'codes:' .. alias, value)
     call('HDEL', at .. 'values', alias .. ':' .. code)
     call('SADD', at .. 'free:' .. alias, code)
   end

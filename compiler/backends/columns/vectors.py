@@ -197,8 +197,11 @@ def _within(numbers: Array, low: int, high: int) -> Array:
 
 
 def _compare(test: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
-    found: Array = test(left, right) & (left != NULL) & (right != NULL)
-    return found
+    if not right.strides[0]:  # a constant, which is far quicker to compare with as one number
+        right = right[:1]
+    found = test(left, right)
+    found &= left != NULL
+    return found if len(right) == 1 and right[0] != NULL else found & (right != NULL)
 
 
 def _subtract(left: Array, right: Array) -> Array:
