@@ -30,9 +30,9 @@ def load(size: int) -> str:
     return changes[0].id
 
 
-def milliseconds(work: Callable[[], object]) -> float:
+def milliseconds(work: Callable[[], object], repetitions: int = 21) -> float:
     samples = []
-    for _ in range(21):
+    for _ in range(repetitions):
         started = time.perf_counter()
         work()
         samples.append(time.perf_counter() - started)
