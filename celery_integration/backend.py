@@ -70,6 +70,21 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     # Writing states
 
+    def store_result(
+        self,
+        task_id: Any,
+        result: Any,
+        state: str | None,
+        traceback: str | None = None,
+        request: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Celery's own adds only a retry loop, which takes time to set up even when it is off."""
+        if self.always_retry:
+            return super().store_result(task_id, result, state, traceback, request, **options)
+        prepared = self.encode_result(result, state)
+        return self._store_result(task_id, prepared, state, traceback, request)
+
     def _store_result(
         self,
         task_id: Any,

@@ -13,7 +13,7 @@ from . import layout
 from .errors import Stale
 from .keys import Partition
 from .layout import AnyIndex, Ledger
-from .ledger import BLOCK_PAGES, NULL, LedgerKeys
+from .ledger import BLOCK_PAGES, NULL, LedgerKeys, code_and_count
 from .record import pack, to_text
 from .scripts import Argument, Script, command
 from .table import STALE, Table, batched
@@ -111,11 +111,11 @@ class _Audit:
             if current.items() <= self._versions.items():
                 cursor, behind = following, 0
                 tallies = [self._tallies[block][alias] for block in current]
-                for value, count, code in counted:
-                    code, shown = (
-                        (0, "null") if value == NULL else (int(code or -1), to_text(value))
-                    )
-                    if int(count) != sum(tally[code] for tally in tallies):
+                for value, entry in batched(counted, 2):
+                    code, count = code_and_count(entry)
+                    coded = bool(code) != (value == NULL)
+                    if not coded or count != sum(tally[code] for tally in tallies):
+                        shown = "null" if value == NULL else to_text(value)
                         yield Finding(Drift.MISCOUNTED, f"{name}={shown}")
             elif (behind := behind + 1) > len(current) + CATCH_UP_STEPS:
                 yield Finding(Drift.UNCHECKED, name)

@@ -9,7 +9,7 @@ from . import layout
 from .errors import Refused, Stale
 from .keys import Partition
 from .layout import Layout, Ledger
-from .ledger import NULL, Window
+from .ledger import NULL, Window, code_and_count
 from .record import to_bytes, to_text
 from .scripts import Argument, Script
 from .table import Table
@@ -86,14 +86,15 @@ def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, b
     if not census.ledger:
         return {}
     cursors = {}
-    for alias, (cursor, values, counts, codes) in zip(aliases, reply[-1], strict=True):
+    for alias, (cursor, values, entries) in zip(aliases, reply[-1], strict=True):
         counted, coded = census.counts.setdefault(alias, {}), census.codes.setdefault(alias, {})
-        for stored, count, code in zip(values, counts, codes, strict=True):
+        for stored, entry in zip(values, entries, strict=True):
+            code, count = code_and_count(entry or b"0")
             if stored == NULL:
-                counted[None] = int(count)
-            elif count and code:
+                counted[None] = count
+            elif count:
                 value = to_text(stored)
-                counted[value], coded[value] = int(count), int(code)
+                counted[value], coded[value] = count, code
         if cursor != b"0":
             cursors[alias] = cursor
     return cursors

@@ -1,4 +1,4 @@
-"""A write to one record, as a value, and its spelling for `lua/write.lua`."""
+"""A write to one record, as a value, and its spelling for `lua/change.lua`."""
 
 import math
 import os

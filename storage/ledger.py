@@ -50,6 +50,11 @@ def begin(table: Table, requests: Sequence[tuple[Located, Command]]) -> Pending[
     return finish
 
 
+def code_and_count(entry: bytes) -> tuple[int, int]:
+    """What a tag's dictionary says of one value."""
+    return divmod(int(entry), 10**9)
+
+
 def dates_of(version: bytes) -> Window:
     """The bounds that a block's version puts on the dates of its rows."""
     low, high, _ = struct.unpack("<ddd", version)

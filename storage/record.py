@@ -7,7 +7,6 @@ A field's usual value and the empty text swap places, which saves a quarter of a
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any
 
 import msgpack
@@ -22,10 +21,11 @@ MICROSECOND = timedelta(microseconds=1)
 # Scores and Lua's numbers are doubles, which hold integers exactly up to here.
 LARGEST = 2**53 - 1
 
-# For Redis's Lua, which knows only the first MessagePack, with one type for text and bytes.
-pack: Callable[[object], bytes] = partial(
-    msgpack.packb, use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024
-)
+
+def pack(value: object) -> bytes:
+    """For Redis's Lua, which knows only the first MessagePack, with one type for text and bytes."""
+    packer = msgpack.Packer(use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024)
+    return packer.pack(value)  # type: ignore[no-any-return]
 
 
 def to_bytes(text: str) -> bytes:

@@ -1,12 +1,11 @@
 """Reading, writing and removing the records of one table by id."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 from zlib import crc32
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from . import layout
@@ -18,9 +17,9 @@ from .record import Projection, Row, to_bytes
 from .schema import GROUPS, VERSION, Schema
 from .scripts import Argument, Command, Script, command
 from .server import Pending, Server
+from .writers import Writer
 
 T = TypeVar("T")
-Writer = tuple[Partition, Script]
 Steps = list[tuple[Partition, list[str]]]
 
 REMOVE, FETCH, SCAN = Script("remove"), Script("fetch"), Script("scan")
@@ -33,11 +32,6 @@ PIPELINE = 500
 STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 ANY_VERSION, NO_RECORD = "", "missing"
 OUTCOMES = {outcome.value: outcome for outcome in Outcome}
-
-
-@lru_cache(maxsize=64)
-def _write_script(text: bytes, ttl: int) -> Script:
-    return Script("write", text=text, layout=to_builtins(layout.decode(text)), ttl=ttl)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -146,28 +140,34 @@ class Table:
 
     def write(self, change: Change) -> Outcome:
         packed = change.packed(self.schema)
-        while (reply := self.server.call(self._writing(change.id, packed))) == STALE:
+        while (reply := self.server.call(self._writer(change.id).one(packed))) == STALE:
             self.create()
         return OUTCOMES[reply]
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
-        """One atomic script call for each change. A bad value stops all before any is sent."""
+        """Each change is atomic, and those of one id keep their order. A bad value stops all."""
         packed = [change.packed(self.schema) for change in changes]
-        replies = [STALE] * len(packed)
+        outcomes: dict[int, Outcome] = {}
         for pending in batched(range(len(packed)), PIPELINE):
             while pending:
-                calls = [self._writing(changes[at].id, packed[at]) for at in pending]
-                for at, reply in zip(pending, self.server.run(calls), strict=True):
-                    replies[at] = reply
-                if pending := [at for at in pending if replies[at] == STALE]:
+                shares: dict[Writer, dict[int, bytes]] = {}
+                for at in pending:
+                    shares.setdefault(self._writer(changes[at].id), {})[at] = packed[at]
+                calls = [call for writer, share in shares.items() for call in writer.many(share)]
+                replies = self.server.run([call for _, call in calls])
+                for (positions, _), reply in zip(calls, replies, strict=True):
+                    if reply != STALE:
+                        outcomes.update(
+                            zip(positions, map(OUTCOMES.__getitem__, reply), strict=True)
+                        )
+                if pending := [at for at in pending if at not in outcomes]:
                     self.create()
-        return [OUTCOMES[reply] for reply in replies]
+        return [outcomes[at] for at in range(len(packed))]
 
-    def _writing(self, id: str, change: bytes) -> Command:
+    def _writer(self, id: str) -> Writer:
         if not self._writers:
             self.create()
-        partition, script = _home(to_bytes(id), self._writers)
-        return script(partition.script_keys, change)
+        return _home(to_bytes(id), self._writers)
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove records and their index entries. Returns the ids of those that existed."""
@@ -224,8 +224,7 @@ class Table:
                     "numbers of partitions. Remove them, or choose another KEY_PREFIX."
                 )
             if all(found):
-                scripts = (_write_script(text, self._ttl) for text in texts)
-                self._writers = list(zip(partitions, scripts, strict=True))
+                self._writers = list(map(partial(Writer, self._ttl), partitions, texts))
                 return partitions
             if not any(found) and self.schema is not GROUPS:
                 # Only a scan of every key shows that a table without a layout is empty. Groups may

@@ -4,6 +4,7 @@
 -- Replies with where to resume, then a kind of drift and an id for each finding.
 --include partition
 --include pages
+--include seeking
 --include tags
 local STEP_ROWS, STEP_BYTES, STEP_MEMBERS, STEP_BLOCKS = 48, 262144, '100', 2
 -- A key that moves between cluster nodes takes its remaining time along, not its deadline.
@@ -33,6 +34,12 @@ local function deadline_of(id)
   return deadline == -1 and math.huge or deadline
 end
 
+-- The earliest and latest date that a row in the page's block has had, if there is such a block.
+local function bounds(page)
+  local version = call('HGET', at .. 'blocks', decimal(page / BLOCK_PAGES))
+  if version then return struct.unpack('<dd', version) end
+end
+
 local function agrees(id, row, cells, texts)
   local deadline, score = deadline_of(id), row[index.date]
   if deadline > cells[2] + SLACK or cells[2] > deadline + SLACK or not in_set(at .. 'all', id, score) then
@@ -40,11 +47,12 @@ local function agrees(id, row, cells, texts)
   end
   for i, alias in ipairs(index.tags) do
     local value, code = row[alias], decimal(cells[2 + i])
-    if call('HEXISTS', at .. 'counts:' .. alias, value or NULL) == 0 then
+    local entry = call('HGET', at .. 'counts:' .. alias, value or NULL)
+    if not entry then
       return false
     elseif not value then
       if code ~= '0' then return false end
-    elseif call('HGET', at .. 'codes:' .. alias, value) ~= code
+    elseif string.sub(entry, 1, -10) ~= code
       or call('HGET', at .. 'values', alias .. ':' .. code) ~= value
       or value ~= index.common[alias] and not in_set(at .. 's:' .. alias .. ':' .. value, id, score) then
       return false
@@ -66,7 +74,7 @@ function steps.page(first, page)
   local rows, width = call('GET', at .. 'c:' .. page) or '', struct.size(index.cells)
   local ids, texts, seen, bytes = call('GET', text_key(at, 'id', page)) or '', {}, 0, 0
   for i, alias in ipairs(index.texts) do texts[i] = call('GET', text_key(at, alias, page)) or '' end
-  local low, high = pages.bounds(at, page)
+  local low, high = bounds(page)
   local due = tonumber(call('ZSCORE', at .. 'due', page)) or math.huge
   for from = 1, #rows - width + 1, width do
     local cells = {struct.unpack(index.cells, rows, from)}
@@ -93,7 +101,7 @@ local function has_row(id)
   local place = call('HGET', at .. 'places', id)
   if not place then return false end
   local page, _, cells = pages.find(at, index, place)
-  if not (page and pages.bounds(at, page)) then return false end
+  if not (page and bounds(page)) then return false end
   return text_at(call('GET', text_key(at, 'id', page)) or '', cells[1]) == id
 end
 
@@ -133,9 +141,9 @@ if ARGV[2] ~= 'counts' then
 end
 
 -- At one moment: every block's version, the pages of a few that the caller does not have, and a
--- step through a tag's counts with their codes. ARGV[5] is the versions that it has, packed.
+-- step through a tag's dictionary. ARGV[5] is the versions that it has, packed.
 local alias, known, blocks = ARGV[3], cmsgpack.unpack(ARGV[5]), call('HGETALL', at .. 'blocks')
-local changed, counted = {}, {}
+local changed = {}
 for i = 1, #blocks, 2 do
   if known[blocks[i]] ~= blocks[i + 1] and #changed < STEP_BLOCKS then
     local keys = {}
@@ -143,9 +151,4 @@ for i = 1, #blocks, 2 do
     changed[#changed + 1] = {blocks[i], call('MGET', unpack(keys))}
   end
 end
-local step = call('HSCAN', at .. 'counts:' .. alias, ARGV[4], 'COUNT', '500')
-for i = 1, #step[2], 2 do
-  local value = step[2][i]
-  counted[#counted + 1] = {value, step[2][i + 1], call('HGET', at .. 'codes:' .. alias, value)}
-end
-return {blocks, changed, step[1], counted}
+return {blocks, changed, unpack(call('HSCAN', at .. 'counts:' .. alias, ARGV[4], 'COUNT', '500'))}

@@ -30,8 +30,7 @@ while ARGV[i] do
     values, i = {unpack(ARGV, i + 2, i + 1 + ARGV[i + 1])}, i + 2 + ARGV[i + 1]
     if values[1] then counts = call('HMGET', at .. 'counts:' .. alias, unpack(values)) end
   end
-  local codes = values[1] and call('HMGET', at .. 'codes:' .. alias, unpack(values)) or {}
-  dictionaries[#dictionaries + 1] = {cursor, values, counts, codes}
+  dictionaries[#dictionaries + 1] = {cursor, values, counts}
 end
 
 return {

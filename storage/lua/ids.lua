@@ -3,6 +3,7 @@
 -- then pairs of a page and a string of slots, a byte for each.
 --include partition
 --include pages
+--include seeking
 local ids = {}
 for i = 2, #ARGV, 2 do
   local column, slots = call('GET', text_key(ARGV[1], 'id', ARGV[i])) or '', ARGV[i + 1]

@@ -4,8 +4,7 @@
 -- (its earliest deadline) and at each tag value that no row has.
 --include pages
 --include tags
-local ledger = {}
-local NAN, NOTHING = 0 / 0, {}
+local ledger = {put = nil, drop = nil, sweep = nil} -- naming them sizes the table at once
 
 local function stem(index)
   return base .. 'i:' .. index.name .. ':'
@@ -30,7 +29,7 @@ function ledger.put(index, id, old, row, deadline, now)
   elseif place then
     ledger.drop(index, {id}, now) -- left by a record that vanished
   end
-  if not page then old, cells = NOTHING, {0} end
+  if not page then old, cells = {}, list(16) end
 
   local date = row[index.date]
   local score, rescored = index.sets and date, date ~= old[index.date]
@@ -49,7 +48,7 @@ function ledger.put(index, id, old, row, deadline, now)
     if score and (from or to) then tags.resort(at, index, alias, id, from, to, score, rescored) end
   end
   aliases = index.numbers
-  for i = 1, #aliases do cells[before_numbers + i] = tonumber(row[aliases[i]]) or NAN end
+  for i = 1, #aliases do cells[before_numbers + i] = tonumber(row[aliases[i]]) or 0 / 0 end
 
   if page then
     pages.overwrite(at, index, page, position, cells, old, row)
@@ -60,10 +59,10 @@ function ledger.put(index, id, old, row, deadline, now)
   if deadline then call('ZADD', at .. 'due', 'LT', decimal(deadline), page) end
 end
 
--- Deal with the one thing that has been due the longest, if it was due before `before`.
+-- Deal with what has been due the longest, if it was due before `before`.
 function ledger.sweep(index, before, now)
   local at = stem(index)
-  local due = call('ZRANGE', at .. 'due', '-inf', '(' .. decimal(before), 'BYSCORE', 'LIMIT', '0', '1')[1]
-  if due then load_removal().when_due(at, index, due, now) end
-  return due
+  local due = call('ZRANGE', at .. 'due', '-inf', '(' .. decimal(before), 'BYSCORE', 'LIMIT', '0', '64')
+  if due[1] then load_removal().when_due(at, index, due, now) end
+  return due[1]
 end

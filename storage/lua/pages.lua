@@ -9,39 +9,17 @@
 -- A row never leaves its page, so a reader of one page after another meets it exactly once.
 -- Removing a row (`removal.lua`) closes the gap, so memory follows the live rows.
 local PAGE_ROWS, BLOCK_PAGES = 128, 128
-local PAGE_BYTES, LONGEST_TEXT = 32768, 4096
-local MARK, TOO_LONG = '\255', '\253' -- no UTF-8 holds these bytes
+local MARK = '\255' -- no UTF-8 holds this byte, or 253
 
-local pages = {}
+local pages = {touch = nil, find = nil, append = nil, overwrite = nil}
 
 local function text_key(at, alias, page)
   return at .. 'x:' .. alias .. ':' .. page
 end
 
 local function text_entry(slot, text)
+  local LONGEST_TEXT, TOO_LONG = 4096, '\253'
   return MARK .. string.char(slot) .. (#text > LONGEST_TEXT and TOO_LONG or text)
-end
-
--- The first and last byte of a slot's entry in a column, if it has one.
-local function find_entry(column, slot)
-  local first = string.find(column, MARK .. string.char(slot), 1, true)
-  return first, first and (string.find(column, MARK, first + 1, true) or #column + 1) - 1
-end
-
-local function text_at(column, slot)
-  local first, last = find_entry(column, slot)
-  return first and string.sub(column, first + 2, last)
-end
-
-local function without_entries(column, slots)
-  local spans, kept, from = {}, {}, 1
-  for _, slot in ipairs(slots) do
-    local first, last = find_entry(column, slot)
-    spans[#spans + 1] = first and {first, last}
-  end
-  table.sort(spans, function(a, b) return a[1] < b[1] end) -- a changed text goes to the end
-  for i, span in ipairs(spans) do kept[i], from = string.sub(column, from, span[1] - 1), span[2] + 1 end
-  return table.concat(kept) .. string.sub(column, from)
 end
 
 local function store_column(key, column)
@@ -52,30 +30,13 @@ local function split_place(place)
   return decimal(math.floor(place / PAGE_ROWS)), place % PAGE_ROWS
 end
 
--- The earliest and latest date that a row in the page's block has had, if there is such a block.
-function pages.bounds(at, page)
-  local version = call('HGET', at .. 'blocks', decimal(page / BLOCK_PAGES))
-  if version then return struct.unpack('<dd', version) end
-end
-
 -- Give the page's block a new version, with bounds that take in `date` if there is one.
 function pages.touch(at, page, now, date)
-  local low, high = pages.bounds(at, page)
-  low, high = low or date or 0, high or date or 0
-  local version = struct.pack('<ddd', math.min(low, date or low), math.max(high, date or high), now)
-  call('HSET', at .. 'blocks', decimal(page / BLOCK_PAGES), version)
-end
-
--- The position of the row with this slot among a page's rows. It moves up as earlier rows go.
-local function search_rows(rows, slot, width)
-  local low, high = 0, math.min(slot, #rows / width - 1)
-  local middle = high
-  while low <= high do
-    local found = string.byte(rows, middle * width + 1)
-    if found == slot then return middle end
-    if found < slot then low = middle + 1 else high = middle - 1 end
-    middle = math.ceil((low + high) / 2)
-  end
+  local blocks, block = at .. 'blocks', decimal(page / BLOCK_PAGES)
+  local version, low, high = call('HGET', blocks, block), date or 0, date or 0
+  if version then low, high = struct.unpack('<dd', version) end
+  if date and date < low then low = date elseif date and date > high then high = date end
+  call('HSET', blocks, block, struct.pack('<ddd', low, high, now))
 end
 
 -- The page, position and cells of the row at `place`.
@@ -84,6 +45,7 @@ function pages.find(at, index, place)
   local key, width = at .. 'c:' .. page, struct.size(index.cells)
   local row = call('GETRANGE', key, decimal(slot * width), decimal((slot + 1) * width - 1))
   if string.byte(row) == slot then return page, slot, {struct.unpack(index.cells, row)} end
+--include seeking
   local rows = call('GET', key) or ''
   local position = search_rows(rows, slot, width)
   if position then return page, position, {struct.unpack(index.cells, rows, position * width + 1)} end
@@ -102,6 +64,7 @@ function pages.append(at, index, id, cells, row)
     local text = row[alias]
     if text then bytes = bytes + call('APPEND', text_key(at, alias, page), text_entry(slot, text)) end
   end
+  local PAGE_BYTES = 32768
   if slot == PAGE_ROWS - 1 or bytes > PAGE_BYTES then
     call('SET', at .. 'appended', decimal((page + 1) * PAGE_ROWS))
     -- APPEND leaves room to grow, which a closed page does not need.
@@ -118,6 +81,7 @@ function pages.overwrite(at, index, page, position, cells, old, row)
   for i = 1, #index.texts do
     local alias = index.texts[i]
     if row[alias] ~= old[alias] then
+--include seeking
       local key, slot, text = text_key(at, alias, page), cells[1], row[alias]
       local others = without_entries(call('GET', key) or '', {slot})
       store_column(key, text and others .. text_entry(slot, text) or others)

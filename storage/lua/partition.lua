@@ -23,6 +23,11 @@ local function decimal(number)
   return string.format('%d', number)
 end
 
+-- An empty list with room for so many items. One that grows is copied at each doubling.
+local function list(room)
+  return {unpack({}, 1, room)}
+end
+
 -- Some fields of a record, by alias and false if null, with its version as `v`. Nil if there is
 -- no record.
 local function read_record(key, aliases)

@@ -1,5 +1,6 @@
 -- Taking rows out of a ledger, a page at a time. The page says all that is indexed of a row, so
 -- this works after its record has expired or been evicted.
+--include seeking
 local removal = {}
 
 local function forget_empty_page(at, page)
@@ -74,12 +75,19 @@ function removal.by_id(at, index, ids, now)
   for page, slots in pairs(by_page) do remove_rows(at, index, page, slots, now) end
 end
 
--- Deal with one member of `due`: a page with expired rows, or a tag value that fell out of use.
-function removal.when_due(at, index, due, now)
-  call('ZREM', at .. 'due', due)
-  local alias, value = string.match(due, '^([^:]+):(.*)$')
-  if alias then return tags.retire(at, alias, value) end
-  local fixed, width = call('GET', at .. 'c:' .. due) or '', struct.size(index.cells)
+-- Free the code of a value, unless a row has taken the value up again.
+local function retire(at, alias, value)
+  local counts = at .. 'counts:' .. alias
+  local code = string.match(call('HGET', counts, value) or '', '^(%d+)000000000$')
+  if code then
+    call('HDEL', counts, value)
+    call('HDEL', at .. 'values', alias .. ':' .. code)
+    call('SADD', at .. 'free:' .. alias, code)
+  end
+end
+
+local function expire(at, index, page, now)
+  local fixed, width = call('GET', at .. 'c:' .. page) or '', struct.size(index.cells)
   local expired_before, expired, earliest = math.floor(now / 1000), {}, math.huge
   for first = 1, #fixed, width do
     local slot, deadline = struct.unpack('<Bd', fixed, first)
@@ -89,6 +97,16 @@ function removal.when_due(at, index, due, now)
       earliest = math.min(earliest, deadline)
     end
   end
-  remove_rows(at, index, due, expired, now)
-  if earliest < math.huge then call('ZADD', at .. 'due', decimal(earliest), due) end
+  remove_rows(at, index, page, expired, now)
+  if earliest < math.huge then call('ZADD', at .. 'due', decimal(earliest), page) end
+end
+
+-- Deal with members of `due`: tag values that fell out of use, up to one page with expired rows.
+function removal.when_due(at, index, members, now)
+  for _, due in ipairs(members) do
+    call('ZREM', at .. 'due', due)
+    local alias, value = string.match(due, '^([^:]+):(.*)$')
+    if not alias then return expire(at, index, due, now) end
+    retire(at, alias, value)
+  end
 end

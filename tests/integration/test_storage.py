@@ -9,7 +9,8 @@ from resultql.compiler.backends.columns.grouping import ColumnSummary
 from resultql.compiler.backends.columns.reading import MGET_PAGES
 from resultql.compiler.backends.sets import walking
 from resultql.compiler.plans import run_plainly
-from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome
+from resultql.storage.census import take_census
+from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome, Rising
 from resultql.storage.config import Config
 from resultql.storage.errors import BadValue
 from resultql.storage.ledger import BLOCK_PAGES
@@ -47,8 +48,39 @@ def test_the_raw_driver_keeps_no_index_keys(options, client):
     assert set(client.keys(partition.base + b"*")) == {partition.layout, partition.records + b"a"}
 
 
+def test_many_changes_keep_their_order_in_calls_of_bounded_size(store, client):
+    load(store, [task("a", retries=0)])
+    client.config_resetstat()
+    small = [Change("a", {"retries": Rising(n // 2)}) for n in range(31)]
+    late = Change("a", {"retries": Rising(3)})
+    large = [Change("a", {"result": letter * 9000}) for letter in "xy"]
+    outcomes = store.tasks.write_many([*small, late, *large])
+    assert outcomes == [Outcome.UPDATED] * 31 + [Outcome.REFUSED] + [Outcome.UPDATED] * 2
+    assert calls(client)["evalsha"] == 4
+    assert store.tasks.get("a")["result"] == "y" * 9000
+
+
+def test_codes_of_values_that_no_row_has_are_freed_and_used_again(store, client):
+    def workers():
+        (census,) = take_census(store.tasks, (), {"w": None})
+        return census.counts["w"], census.codes["w"]
+
+    load(store, [task(f"t{n}", worker=f"w{n}") for n in range(200)])
+    store.tasks.remove(f"t{n}" for n in range(1, 200))
+    load(store, [task("back", worker="w7")])
+    assert workers() == ({"w0": 1, "w7": 1}, {"w0": 1, "w7": 8})
+    (due,), (counts,) = client.keys("*:task:i:*:due"), client.keys("*:task:i:*:counts:w")
+    client.zadd(due, dict.fromkeys(client.zrange(due, 0, -1), 0))  # a minute later
+    assert workers() == ({"w0": 1, "w7": 1}, {"w0": 1, "w7": 8})
+    assert client.hlen(counts) == 2
+    load(store, [task(f"u{n}", worker=f"v{n}") for n in range(198)])
+    assert sorted(workers()[1].values()) == list(range(1, 201))
+
+
 def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
-    command = store.tasks._writing("a", change(task("a"), guard=IF_NEW).packed(store.tasks.schema))
+    command = store.tasks._writer("a").one(
+        change(task("a"), guard=IF_NEW).packed(store.tasks.schema)
+    )
     assert [Outcome(store.server.call(command)) for _ in range(2)] == [Outcome.CREATED] * 2
     assert store.tasks.write(change(task("a"), guard=IF_NEW)) is Outcome.REFUSED
 

@@ -143,7 +143,7 @@ def test_writes_that_were_answered_are_not_sent_again(cluster):
         finally:
             cluster.nodes[2].start()
             cluster.wait()
-        calls = cluster.clients[0].info("commandstats")["cmdstat_evalsha"]["calls"]
+        calls = cluster.clients[0].info("commandstats")["cmdstat_hmget"]["calls"]  # one a change
         assert calls == homes.count(0) > 0
 
 

@@ -136,7 +136,7 @@ DAMAGE = [
     (("DEL", "{i}x:id:1"), Finding(Drift.MISSING, "t128")),
     (("DEL", "{i}x:a:1"), Finding(Drift.WRONG, "t128")),
     (("DEL", "{i}blocks"), Finding(Drift.MISSING, "t0")),
-    (("DEL", "{i}codes:n"), Finding(Drift.WRONG, "t0")),
+    (("HINCRBY", "{i}counts:s", "SUCCESS", 7 * 10**9), Finding(Drift.WRONG, "t0")),
     (("DEL", "{i}counts:w"), Finding(Drift.WRONG, "t0")),
     (("HSET", "{i}places", "stray", 9999), Finding(Drift.GHOST, "stray")),
     (("HINCRBY", "{i}counts:s", "SUCCESS", 1), Finding(Drift.MISCOUNTED, "status=SUCCESS")),

@@ -33,7 +33,7 @@ def now(client):
 
 def outlive(client, store, rows):
     """Waits by Redis's clock, and touches no key meanwhile."""
-    last = deadline(client, store, rows[-1]["task_id"])
+    last = max(deadline(client, store, row["task_id"]) for row in rows)
     eventually(lambda: now(client) > last)
 
 
@@ -101,7 +101,7 @@ def test_a_result_that_is_written_again_lives_on(options, client, driver):
     with using(options, DRIVER=driver) as store:
         load(brief(options, 0.2, DRIVER=driver), rows := many(4))
         load(brief(options, 3600), rows[:1])
-        outlive(client, store, rows)
+        outlive(client, store, rows[1:])
         load(store, rows[1:2])
         assert answers() == answers_from(rows[:2])
         assert_sound()

@@ -1,0 +1,40 @@
+"""The script calls that write to one partition, for as long as its layout stays the same."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from msgspec import to_builtins
+
+from . import layout
+from .keys import Partition
+from .scripts import Command, Script
+
+# For one script call, so that it does not hold Redis for long. A larger change goes alone.
+STEP_CHANGES, STEP_BYTES = 16, 8192
+
+
+class Writer:
+    def __init__(self, ttl: int, partition: Partition, stored_layout: bytes) -> None:
+        self._keys = partition.script_keys
+        self._one = _script("write", stored_layout, ttl)
+        self._many = _script("write_many", stored_layout, ttl)
+
+    def one(self, change: bytes) -> Command:
+        return self._one(self._keys, change)
+
+    def many(self, changes: Mapping[int, bytes]) -> Iterator[tuple[list[int], Command]]:
+        """Calls that make the changes in their order, each with the numbers of its own."""
+        steps: list[list[int]] = []
+        size = 0
+        for number, change in changes.items():
+            if not steps or len(steps[-1]) == STEP_CHANGES or size + len(change) > STEP_BYTES:
+                steps.append([])
+                size = 0
+            steps[-1].append(number)
+            size += len(change)
+        return ((step, self._many(self._keys, *map(changes.__getitem__, step))) for step in steps)
+
+
+@lru_cache(maxsize=128)
+def _script(name: str, text: bytes, ttl: int) -> Script:
+    return Script(name, text=text, layout=to_builtins(layout.decode(text)), ttl=ttl)
