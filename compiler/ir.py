@@ -28,7 +28,7 @@ from .errors import IllTyped, TooLarge
 from .functions import SUBTRACT
 from .limits import MAX_DEPTH, MAX_IN_VALUES
 from .tree import Node
-from .types import NUMBERS, Function, Type, common_type, type_of
+from .types import NUMBERS, Function, Type, common_type, type_of, types_of
 
 # Scalar expressions
 
@@ -174,7 +174,7 @@ class In(Expr):
     def _check(self) -> Type:
         if len(self.values) > MAX_IN_VALUES:
             raise TooLarge(f"An IN list can hold at most {MAX_IN_VALUES:,} values.")
-        if common_type(self.operand.type, *set(map(type_of, self.values))) is Type.TIMESTAMP:
+        if common_type(self.operand.type, *types_of(self.values)) is Type.TIMESTAMP:
             in_utc = frozenset(value and value.astimezone(UTC) for value in self.values)
             vars(self).update(values=in_utc)
         return Type.BOOLEAN

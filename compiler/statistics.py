@@ -120,7 +120,10 @@ class Statistics:
         """Rows by value, for each stored value that the leaf admits."""
         counts = self._counts[leaf.field.alias]
         if leaf.negated:
-            return {value: rows for value, rows in counts.items() if value not in leaf.values}
+            rest = dict(counts)  # a copy is far quicker than a filter, and most values stay
+            for value in leaf.values:
+                rest.pop(value, None)
+            return rest
         return {value: counts[value] for value in leaf.values if value in counts}
 
     def refine(self, condition: Condition) -> Condition:

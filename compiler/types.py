@@ -1,6 +1,6 @@
 """The types of values, and what a function is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -48,6 +48,13 @@ def type_of(value: Any) -> Type:
         if found := _PYTHON_TYPES.get(kind):
             return Type.LOCAL if found is Type.TIMESTAMP and value.tzinfo is None else found
     raise IllTyped(f"A query cannot hold a value of type {type(value).__name__}.")
+
+
+def types_of(values: Collection[Any]) -> set[Type]:
+    """One value speaks for its class, except that a datetime's type depends on its zone."""
+    samples = dict(zip(map(type, values), values, strict=True)).values()
+    dated = any(isinstance(sample, datetime) for sample in samples)
+    return set(map(type_of, values if dated else samples))
 
 
 def common_type(*types: Type) -> Type:

@@ -14,7 +14,7 @@ from resultql.compiler.calendar import Part
 from resultql.compiler.casts import cast
 from resultql.compiler.functions import signatures
 from resultql.compiler.scalars import meaning
-from resultql.compiler.types import NUMBERS, Function, Type, common_type, type_of
+from resultql.compiler.types import NUMBERS, Function, Type, common_type, types_of
 
 from ..zones import connection_zone, to_instant
 
@@ -78,7 +78,7 @@ def compare(op: ir.Op, left: ir.Expr, right: ir.Expr) -> ir.Expr:
 
 def among(operand: ir.Expr, values: Iterable[Any]) -> ir.Expr:
     held = frozenset(values)
-    types = set(map(type_of, held)) - {Type.NULL}
+    types = types_of(held) - {Type.NULL}
     if types - {operand.type} and (target := _compared_as({operand.type}, types)):
         operand = convert(operand, target)
         held = frozenset(meaning(convert(ir.Literal(value), target))({}) for value in held)

@@ -26,8 +26,9 @@ def unions(leaf: Values, statistics: Statistics) -> list[Union]:
     field = leaf.field
     if field.role is not Role.TAG or not statistics.holds(field):
         return []
-    sides = [(statistics.chosen(leaf), False)]
-    if statistics.dictionary(field) is not None:
+    chosen = statistics.chosen(leaf)
+    sides, stored = [(chosen, False)], statistics.dictionary(field)
+    if stored is not None and len(stored) - len(chosen) <= MAX_SETS:
         sides.append((statistics.chosen(Values(field, leaf.values, not leaf.negated)), True))
     unset = {None, *(each.index.common.get(field.alias) for each in statistics.ledgers)}
     return [

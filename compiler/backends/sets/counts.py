@@ -11,14 +11,14 @@ from resultql.storage.schema import Field, Role
 from resultql.storage.table import batched
 
 from ... import costs, printing
-from ...conditions import EVERYTHING, NOTHING, Condition, Values, all_of
+from ...conditions import EVERYTHING, NOTHING, Condition, Values, all_of, leaves
 from ...evaluator import Groups
 from ...plans import Plan, Runner
 from ...runs import Runs, runs_of
 from ...scalars import meaning
 from ...statistics import Statistics, sole_field
 from ..base import Summary, counts_rows
-from .algebra import named, split_window, unions
+from .algebra import is_window, named, split_window, unions
 
 STEP = 500  # ZCOUNTs in one script call
 MAX_CELLS = 2000  # tag values times measures; planning more would take longer than other plans run
@@ -117,6 +117,9 @@ def range_counts(summary: Summary) -> Iterator[Plan]:
             return
     if len(tags) > 1 or len(calendars) > 1 or not all(map(counts_rows, summary.measures)):
         return
+    tests = (leaf for each in (summary.condition, *summary.wheres) for leaf in leaves(each))
+    if tags and not calendars and not any(is_window(leaf, schema) for leaf in tests):
+        return  # the counters have the answer, and planning a count for each value is slow
 
     slices: list[tuple[Row, Condition]] = [({}, summary.condition)]
     for tag in tags:
