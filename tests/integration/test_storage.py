@@ -6,7 +6,7 @@ import pytest
 
 from resultql.compiler import engine, ir
 from resultql.compiler.backends.columns.grouping import ColumnSummary
-from resultql.compiler.backends.columns.reading import MGET_PAGES
+from resultql.compiler.backends.columns.reading import MGET_PAGES, Reader
 from resultql.compiler.backends.sets import walking
 from resultql.compiler.plans import run_plainly
 from resultql.storage.census import take_census
@@ -18,6 +18,8 @@ from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
 from tests.property.checking import candidates, load_scattered
 from tests.rows import NOON, change, load, task
+
+COUNT = (("rows", ir.Measure(ir.Fold.COUNT, ir.TRUE)),)
 
 
 def calls(client):
@@ -189,6 +191,30 @@ def test_a_scan_of_some_dates_loads_only_their_blocks(store, client):
     client.config_resetstat()
     assert list(run_plainly(plan)) == [{"total": 4}]
     assert calls(client)["mget"] == 2 * BLOCK_PAGES / MGET_PAGES
+
+
+def test_a_null_text_is_counted_though_a_row_is_added_during_the_scan(store, monkeypatch):
+    load(store, [task("null"), task("a", task_args="x")])
+    scan, with_memos = everything(store), Reader.with_memos
+
+    def after_a_write(reader, batch):
+        load(store, [task("b", task_args="y")])
+        return with_memos(reader, batch)
+
+    query = ir.Aggregate(ir.Filter(scan, ir.IsNull(scan.column("task_args"))), (), COUNT)
+    (plan,) = (each for each in candidates(store, query) if isinstance(each, ColumnSummary))
+    monkeypatch.setattr(Reader, "with_memos", after_a_write)
+    assert list(run_plainly(plan)) == [{"rows": 1}]
+
+
+def test_grouping_by_a_number_and_a_tag_of_many_values_where_no_row_matches(store):
+    load(store, [task(f"t{n}", worker=f"w{n}", retries=1) for n in range(300)])
+    scan = everything(store)
+    none = ir.Filter(scan, ir.Compare(ir.Op.EQ, scan.column("task_args"), ir.Literal("x")))
+    keys = tuple((name, scan.column(name)) for name in ("retries", "worker"))
+    plans = candidates(store, ir.Aggregate(none, keys, COUNT))
+    (plan,) = (each for each in plans if isinstance(each, ColumnSummary))
+    assert list(run_plainly(plan)) == []
 
 
 def test_a_page_is_chosen_again_if_a_row_changes_before_the_rest_is_fetched(store, monkeypatch):

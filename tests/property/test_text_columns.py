@@ -43,10 +43,8 @@ def test_every_test_of_a_column(values, pattern):
                 test = ir.Match(how, COLUMN, ir.Literal(sought), ignore_case)
                 for each in (test, ir.Not(test)):
                     expected = [meaning(each)({"text": value}) is True for value in values]
-                    assert (
-                        at_their_places(matches(each, entries(values), len(values), None), values)
-                        == expected
-                    )
+                    found = matches(each, entries(values), [*map(place, range(len(values)))], None)
+                    assert at_their_places(found, values) == expected
 
 
 @given(st.lists(st.lists(texts, max_size=3).map("".join), max_size=12))

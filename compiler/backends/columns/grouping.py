@@ -38,7 +38,7 @@ class Grouping:
         width = len(key.values)
         numbers = key.codes
         if self.numbers is not None:  # in the narrowest type, which is the quickest
-            numbers = self.numbers.astype(np.min_scalar_type(self.size * width))
+            numbers = self.numbers.astype(np.min_scalar_type(max(self.size, 1) * width))
             numbers *= width
             numbers += key.codes.astype(numbers.dtype, copy=False)
         if self.size * width <= DENSE:

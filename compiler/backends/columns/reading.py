@@ -150,7 +150,7 @@ class Reader:
             by_place = entries.prefixes()
         else:
             in_records = partial(self._test_records, keys, block, expr)
-            by_place = texts.matches(expr, entries, block.size, in_records)
+            by_place = texts.matches(expr, entries, block.columns[PLACE], in_records)
         return by_place if block.size == BLOCK_ROWS else by_place.take(block.columns[PLACE])
 
     def _read(

@@ -112,16 +112,20 @@ class Entries:
 
 
 def matches(
-    test: ir.Expr, entries: Entries, rows: int, in_records: Callable[[Array], list[bool]]
+    test: ir.Expr, entries: Entries, rows: Array, in_records: Callable[[Array], list[bool]]
 ) -> Array:
-    """By place, whether the test is true. `in_records` tests places whose text is not here."""
+    """By place, whether the test is true. `in_records` tests places whose text is not here.
+
+    `rows` are the places that matter. The entries were read later, so they may have others too.
+    """
     found = np.zeros(BLOCK_ROWS, bool)
     if not (needle := needle_of(test)):
         evaluate, (field,) = meaning(test), test.columns
-        texts = entries.texts()
-        found[:] = len(texts) < rows and bool(evaluate({field.name: None}))
+        texts, places = entries.texts(), entries.places(entries.marks)
+        found[places] = True
+        found[:] = not found[rows].all() and bool(evaluate({field.name: None}))
         verdicts = {x: bool(evaluate({field.name: to_text(x)})) for x in set(texts) - {TOO_LONG}}
-        found[entries.places(entries.marks)] = [verdicts.get(text, False) for text in texts]
+        found[places] = [verdicts.get(text, False) for text in texts]
     elif isinstance(test, ir.Not):
         found[entries.places(entries.marks)] = True
         found[entries.find(needle)] = False
