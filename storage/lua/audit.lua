@@ -63,8 +63,8 @@ local function agrees(id, row, cells, texts)
     if (cell == cell and cell or nil) ~= tonumber(row[alias]) then return false end
   end
   for i, alias in ipairs(index.texts) do
-    local entry = row[alias] and text_entry(cells[1], row[alias]) or ''
-    if text_at(texts[i], cells[1]) ~= text_at(entry, cells[1]) then return false end
+    local text = text_at(texts[i], cells[1]) or false
+    if text ~= row[alias] and not (text == TOO_LONG and row[alias]) then return false end
   end
   return true
 end

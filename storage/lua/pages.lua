@@ -1,15 +1,16 @@
 -- Columns, in pages of up to 128 rows. `at` is the stem of the index's keys.
 --
 --   c:<page>           fixed-width rows, each starting with its slot in the page
---   x:<alias>:<page>   for each row that has a value: byte 255, its slot, and the text
+--   x:<alias>:<page>   for each row that has a value: byte 255, its slot, and the text,
+--                      or byte 253 for a text that is left to the record
 --   places             id -> page * 128 + slot
 --   blocks             page // 128 -> its version, for readers' caches: bounds on the dates of
 --                      its rows, and when a page there last changed
 --
 -- A row never leaves its page, so a reader of one page after another meets it exactly once.
 -- Removing a row (`removal.lua`) closes the gap, so memory follows the live rows.
-local PAGE_ROWS, BLOCK_PAGES = 128, 128
-local MARK = '\255' -- no UTF-8 holds this byte, or 253
+local PAGE_ROWS, PAGE_BYTES, BLOCK_PAGES = 128, 32768, 128
+local MARK, TOO_LONG = '\255', '\253' -- no UTF-8 holds these bytes
 
 local pages = {touch = nil, find = nil, append = nil, overwrite = nil}
 
@@ -18,7 +19,7 @@ local function text_key(at, alias, page)
 end
 
 local function text_entry(slot, text)
-  local LONGEST_TEXT, TOO_LONG = 4096, '\253'
+  local LONGEST_TEXT = 4096
   return MARK .. string.char(slot) .. (#text > LONGEST_TEXT and TOO_LONG or text)
 end
 
@@ -64,7 +65,6 @@ function pages.append(at, index, id, cells, row)
     local text = row[alias]
     if text then bytes = bytes + call('APPEND', text_key(at, alias, page), text_entry(slot, text)) end
   end
-  local PAGE_BYTES = 32768
   if slot == PAGE_ROWS - 1 or bytes > PAGE_BYTES then
     call('SET', at .. 'appended', decimal((page + 1) * PAGE_ROWS))
     -- APPEND leaves room to grow, which a closed page does not need.
@@ -84,6 +84,8 @@ function pages.overwrite(at, index, page, position, cells, old, row)
 --include seeking
       local key, slot, text = text_key(at, alias, page), cells[1], row[alias]
       local others = without_entries(call('GET', key) or '', {slot})
+      -- A change or a removal copies the whole column, so it must stay small.
+      if text and #others + #text > PAGE_BYTES then text = TOO_LONG end
       store_column(key, text and others .. text_entry(slot, text) or others)
     end
   end

@@ -9,6 +9,7 @@ from resultql.compiler.backends.columns.grouping import ColumnSummary
 from resultql.compiler.backends.columns.reading import MGET_PAGES, Reader
 from resultql.compiler.backends.sets import walking
 from resultql.compiler.plans import run_plainly
+from resultql.storage.audit import audit
 from resultql.storage.census import take_census
 from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome, Rising
 from resultql.storage.config import Config
@@ -16,7 +17,7 @@ from resultql.storage.errors import BadValue
 from resultql.storage.ledger import BLOCK_PAGES
 from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
-from tests.property.checking import candidates, load_scattered
+from tests.property.checking import candidates, check, load_scattered
 from tests.rows import NOON, change, load, task
 
 COUNT = (("rows", ir.Measure(ir.Fold.COUNT, ir.TRUE)),)
@@ -121,6 +122,22 @@ def test_text_leaves_with_its_row_and_memory_follows_the_live_rows(store, client
     left = index_strings()
     assert [n for n in range(1000) if b"secret-%d-" % n in left] == [*range(100, 1000, 100)]
     assert len(left) < full / 90
+
+
+def test_a_page_stays_small_when_its_rows_get_their_text_later(store, client):
+    rows = [task(f"t{n}", traceback=f"<{n}>".ljust(4000, "x")) for n in range(128)]
+    load(store, [task(row["task_id"], status="PENDING") for row in rows])
+    load(store, rows)
+    (column,) = client.keys("*:task:i:*:x:tb:*")
+    assert 32_000 < client.strlen(column) < 33_000
+    scan = everything(store)
+    for sought in ("<0>", "<127>", "x"):
+        found = ir.Match(ir.Pattern.CONTAINS, scan.column("traceback"), ir.Literal(sought), False)
+        for test in (found, ir.Not(found)):
+            check(store, ir.Aggregate(ir.Filter(scan, test), (), COUNT), rows)
+    assert list(audit(store.tasks)) == []
+    client.hdel(store.tasks.record_key("t127"), "tb")
+    assert [each.subject for each in audit(store.tasks)] == ["t127"]
 
 
 @pytest.mark.parametrize("descending", [True, False])
