@@ -145,7 +145,11 @@ class Table:
         return OUTCOMES[reply]
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
-        """Each change is atomic, and those of one id keep their order. A bad value stops all."""
+        """Each change is atomic. A bad value stops all before any is sent.
+
+        Those of one id keep their order. But a record knows only its last version, so a retry
+        after a fault may make them again or out of turn.
+        """
         packed = [change.packed(self.schema) for change in changes]
         outcomes: dict[int, Outcome] = {}
         for pending in batched(range(len(packed)), PIPELINE):

@@ -18,6 +18,9 @@ class Writer:
         self._keys = partition.script_keys
         self._one = _script("write", stored_layout, ttl)
         self._many = _script("write_many", stored_layout, ttl)
+        # RediSearch indexes the whole record again at each change, however small the change is.
+        searched = any(isinstance(x, layout.Search) for x in layout.decode(stored_layout).indexes)
+        self._step = 1 if searched else STEP_CHANGES
 
     def one(self, change: bytes) -> Command:
         return self._one(self._keys, change)
@@ -27,7 +30,7 @@ class Writer:
         steps: list[list[int]] = []
         size = 0
         for number, change in changes.items():
-            if not steps or len(steps[-1]) == STEP_CHANGES or size + len(change) > STEP_BYTES:
+            if not steps or len(steps[-1]) == self._step or size + len(change) > STEP_BYTES:
                 steps.append([])
                 size = 0
             steps[-1].append(number)

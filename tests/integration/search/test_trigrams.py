@@ -34,6 +34,19 @@ def test_case_folds_as_it_does_without_the_index(searching):
     assert fetched(store, listing(contains("task_args", "日本語"))) == 1
 
 
+def test_changes_in_bulk_go_one_to_a_call_as_each_has_its_record_indexed_again(
+    searching, search_client
+):
+    def calls():
+        return search_client.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    store = searching()
+    load(store, [task(f"t{n}", task_args="some text") for n in range(20)])
+    before = calls()
+    assert all(store.tasks.write_many([Change(f"t{n}", {"worker": "w"}) for n in range(20)]))
+    assert calls() - before == 20
+
+
 def test_candidates_are_narrowed_by_the_rest_of_the_filter_and_rechecked(searching):
     store, term = searching(), contains("task_kwargs", "abcd")
     texts = {"hit": "xABCDx", "apart": "abc bcd", "other": "xyz"}
