@@ -14,18 +14,18 @@ from resultql.storage.changes import Change
 from tests.integration.operations.deployments import connect
 
 from .cluster import load, milliseconds
-from .operations import COMMON, NAMES
+from .operations import COMMON, RARE
 
 
 def timings(task_id: str) -> dict[str, float]:
     from resultql.django_integration.models import TaskResult
 
     results, week = TaskResult.objects, datetime.now(UTC) - timedelta(days=7)
-    named, rarer = results.filter(task_name=COMMON), results.filter(task_name=NAMES[25])
+    named, rare = results.filter(task_name=COMMON), results.filter(task_name=RARE)
     work: dict[str, Callable[[], object]] = {
         "Write": lambda: get_store().tasks.write(Change(task_id, {"date_done": datetime.now(UTC)})),
         "Count of a common name in a week": named.filter(date_done__gte=week).count,
-        "Count of a rarer name in a week": rarer.filter(date_done__gte=week).count,
+        "Count of a rare name in a week": rare.filter(date_done__gte=week).count,
         "Count of one queue": results.filter(queue="mail").count,
         "Newest 100 of a common name": lambda: list(named[:100]),
         "Count of one status": results.filter(status="FAILURE").count,
