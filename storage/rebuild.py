@@ -18,9 +18,10 @@ from .keys import Partition
 from .layout import AnyIndex, Layout, Search
 from .record import to_bytes, to_micros, to_text
 from .scripts import Script, command
-from .table import Table, batched
+from .table import STALE, Table, batched
+from .upkeep import script_for
 
-RELAYOUT, REINDEX = Script("relayout"), Script("reindex")
+RELAYOUT = Script("relayout")
 
 REINDEX_STEP = 48
 UNLINK_STEP = 100
@@ -80,8 +81,10 @@ def _fill(
 
 def _reindex(table: Table, partition: Partition, names: Iterable[bytes]) -> None:
     for ids in batched(names, REINDEX_STEP):
-        while ids:
-            ids = ids[table.server.call(REINDEX(partition.script_keys, *ids)) :]
+        while ids and (stored := table.server.call(command("GET", partition.layout))):
+            script = script_for("reindex", stored, complete_too=False)
+            done = table.server.call(script(partition.script_keys, *ids))
+            ids = ids if done == STALE else ids[done:]
 
 
 def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], Indexes]) -> Indexes:

@@ -1,14 +1,15 @@
 """Lua scripts, assembled from the `lua` folder of a package."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha1
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Argument = bytes | str | int | float
 
 _INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
+_HOLE = re.compile(r"\$(\w+)|^--for (\w+)\n(.*?)^--end \2$", re.MULTILINE | re.DOTALL)
 
 
 class Command(NamedTuple):
@@ -20,12 +21,12 @@ class Command(NamedTuple):
 class Script:
     """`lua/<name>.lua`, with each `--include other` line replaced by that file of the store.
 
-    A line `--constants` is replaced by a local for each of `constants`.
+    `$name` stands for one of `constants`. The lines between `--for name` and `--end name` are
+    repeated for each mapping in that constant, whose items are further constants there.
     """
 
     def __init__(self, name: str, package: str = __package__, **constants: object) -> None:
-        definitions = " ".join(f"local {x} = {_literal(value)}" for x, value in constants.items())
-        self.source = _assemble(package, name).replace("--constants", definitions, 1).encode()
+        self.source = _expand(_assemble(package, name), constants).encode()
         self._sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
     def __call__(self, keys: Sequence[bytes], *arguments: Argument) -> Command:
@@ -34,6 +35,16 @@ class Script:
 
 def command(name: str, key: bytes, *arguments: Argument) -> Command:
     return Command(key, (name, key, *arguments))
+
+
+def _expand(text: str, constants: Mapping[str, Any]) -> str:
+    def fill(hole: re.Match[str]) -> str:
+        name, repeated, lines = hole.groups()
+        if name:
+            return _literal(constants[name])
+        return "".join(_expand(lines, {**constants, **each}) for each in constants[repeated])
+
+    return _HOLE.sub(fill, text)
 
 
 def _literal(value: object) -> str:

@@ -1,13 +1,11 @@
 """The script calls that write to one partition, for as long as its layout stays the same."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
-
-from msgspec import to_builtins
 
 from . import layout
 from .keys import Partition
-from .scripts import Command, Script
+from .scripts import Command
+from .upkeep import script_for
 
 # For one script call, so that it does not hold Redis for long. A larger change goes alone.
 STEP_CHANGES, STEP_BYTES = 16, 8192
@@ -16,8 +14,8 @@ STEP_CHANGES, STEP_BYTES = 16, 8192
 class Writer:
     def __init__(self, ttl: int, partition: Partition, stored_layout: bytes) -> None:
         self._keys = partition.script_keys
-        self._one = _script("write", stored_layout, ttl)
-        self._many = _script("write_many", stored_layout, ttl)
+        self._one = script_for("write", stored_layout, ttl)
+        self._many = script_for("write_many", stored_layout, ttl)
         # RediSearch indexes the whole record again at each change, however small the change is.
         searched = any(isinstance(x, layout.Search) for x in layout.decode(stored_layout).indexes)
         self._step = 1 if searched else STEP_CHANGES
@@ -36,8 +34,3 @@ class Writer:
             steps[-1].append(number)
             size += len(change)
         return ((step, self._many(self._keys, *map(changes.__getitem__, step))) for step in steps)
-
-
-@lru_cache(maxsize=128)
-def _script(name: str, text: bytes, ttl: int) -> Script:
-    return Script(name, text=text, layout=to_builtins(layout.decode(text)), ttl=ttl)

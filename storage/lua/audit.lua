@@ -3,6 +3,7 @@
 -- its arguments. A row is judged within one call, so a live writer cannot make it look wrong.
 -- Replies with where to resume, then a kind of drift and an id for each finding.
 --include partition
+--include reading
 --include pages
 --include seeking
 --include tags
@@ -100,9 +101,10 @@ end
 local function has_row(id)
   local place = call('HGET', at .. 'places', id)
   if not place then return false end
-  local page, _, cells = pages.find(at, index, place)
-  if not (page and bounds(page)) then return false end
-  return text_at(call('GET', text_key(at, 'id', page)) or '', cells[1]) == id
+  local page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  return bounds(page)
+    and search_rows(call('GET', at .. 'c:' .. page) or '', slot, struct.size(index.cells))
+    and text_at(call('GET', text_key(at, 'id', page)) or '', slot) == id
 end
 
 function steps.records(...)

@@ -5,7 +5,7 @@ local REFUSED, UPDATED, CREATED = 0, 1, 2
 local id, row, rules, test, subject, operand, lifetime, message = unpack(cmsgpack.unpack(packed))
 
 local key = record_key(id)
-local old = read_record(key, layout.watched)
+--include record
 local function stored(alias)
   return old and (old[alias] or call('HGET', key, alias))
 end
@@ -43,12 +43,13 @@ else
   deadline = math.floor(now / 1000) + lifetime
   row.x = decimal(deadline)
 end
-if ttl > 0 then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + ttl) end
+if $ttl > 0 then deadline = math.min(deadline or math.huge, math.floor(now / 1000) + $ttl) end
 
 -- Subscribers hear it after the script ends. Where an ACL forbids the channel, they poll.
 if message ~= '' then redis.pcall('PUBLISH', key, message) end
 
-local fields, nulls, count = list(48), {}, 0
+-- A list that grows is copied at each doubling, so this one starts with room.
+local fields, nulls, count = {unpack({}, 1, 48)}, {}, 0
 for alias, value in pairs(row) do
   if old and old[alias] == value then -- it stays as it is
   elseif value then
@@ -60,10 +61,8 @@ end
 call('HSET', key, unpack(fields, 1, count))
 if nulls[1] then call('HDEL', key, unpack(nulls)) end
 
-setmetatable(row, {__index = old})
-for _, index in ipairs(layout.indexes) do
-  KINDS[index.kind].put(index, id, old, row, deadline, now)
-end
+if old then setmetatable(row, {__index = old}) end
+--include indexes
 
 if deadline then
   call('PEXPIREAT', key, decimal(deadline))

@@ -1,17 +1,25 @@
--- The upkeep of each kind of index. `now` is in microseconds, deadlines are in milliseconds.
+-- Bring each index up to date with a write to the record `id`.
 --
---   put(index, id, old, row, deadline, now)   after a write; `old` is nil for a new record.
---                                             If it was slow, returns as how many bytes that counts.
---   drop(index, ids, now)                     before their records are removed, if they have any
---   sweep(index, before, now)                 optional: one bounded step of expiry; true if it worked
+--   old, row    the watched fields before and after, false if null. `old` is false for a new record.
+--   deadline    in milliseconds, or nil
+--   now         in microseconds
+--   work        grows by as how many bytes a slow step counts
 --
 -- An index may keep fields in the records, with names that start with its own and a colon.
+--for ledger
+do
 --include ledger
-
--- Every call of a script makes its functions anew, so the rarer kinds wait until one is met.
-local KINDS = setmetatable({ledger = ledger}, {__index = function(kinds, kind)
+end
+--end ledger
+--for markers
+do
 --include markers
+  markers.put($index, id, old, row, deadline)
+end
+--end markers
+--for search
+do
 --include search
-  kinds.markers, kinds.search = markers, search
-  return rawget(kinds, kind)
-end})
+  work = work + search.put($index, id, old, row, deadline)
+end
+--end search

@@ -1,68 +1,89 @@
--- The ledger: pages, dictionaries and sorted sets, kept in step.
---
--- Redis itself expires the records. The sorted set `due` says when to look again at each page
--- (its earliest deadline) and at each tag value that no row has.
---include pages
---include tags
-local ledger = {put = nil, drop = nil, sweep = nil} -- naming them sizes the table at once
+-- Enter a row in a ledger, or bring its entry up to date: dictionaries, sorted sets and page.
+local at = base .. $stem
 
-local function stem(index)
-  return base .. 'i:' .. index.name .. ':'
-end
-
--- Every call of a script makes its functions anew, and most writes remove nothing.
-local function load_removal()
---include removal
-  return removal
-end
-
-function ledger.drop(index, ids, now)
-  load_removal().by_id(stem(index), index, ids, now)
-end
-
-function ledger.put(index, id, old, row, deadline, now)
-  local at = stem(index)
-  local place = call('HGET', at .. 'places', id)
-  local page, position, cells
-  if place and old then
-    page, position, cells = pages.find(at, index, place)
-  elseif place then
-    ledger.drop(index, {id}, now) -- left by a record that vanished
-  end
-  if not page then old, cells = {}, list(16) end
-
-  local date = row[index.date]
-  local score, rescored = index.sets and date, date ~= old[index.date]
-  if score and rescored then call('ZADD', at .. 'all', score, id) end
-
-  local aliases = index.tags
-  local before_numbers = 2 + #aliases
-  cells[2] = deadline or math.huge
-  for i = 1, #aliases do
-    local alias = aliases[i]
-    local from, to = old[alias], row[alias]
-    if not page or from ~= to then
-      cells[2 + i] = tags.acquire(at, alias, to)
-      if page then tags.release(at, alias, from, now, '-1') end
-    end
-    if score and (from or to) then tags.resort(at, index, alias, id, from, to, score, rescored) end
-  end
-  aliases = index.numbers
-  for i = 1, #aliases do cells[before_numbers + i] = tonumber(row[aliases[i]]) or 0 / 0 end
-
-  if page then
-    pages.overwrite(at, index, page, position, cells, old, row)
+-- Where the row is, and its cells. It is at its slot unless earlier rows of its page have gone.
+local place = call('HGET', at .. 'places', id)
+local page, slot, position, cells
+if place and old then
+  page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  local key = at .. 'c:' .. page
+  local found = call('GETRANGE', key, decimal(slot * $width), decimal((slot + 1) * $width - 1))
+  if string.byte(found) == slot then
+    position, cells = slot, {struct.unpack($cells, found)}
   else
-    page = pages.append(at, index, id, cells, row)
+--include seeking
+    found = call('GET', key) or ''
+    position = search_rows(found, slot, $width)
+    cells = position and {struct.unpack($cells, found, position * $width + 1)}
   end
-  pages.touch(at, page, now, tonumber(date))
-  if deadline then call('ZADD', at .. 'due', 'LT', decimal(deadline), page) end
+elseif place then -- left by a record that vanished
+--include removal
+  removal.by_id($index, {id}, now)
 end
+local old = cells and old
+cells = cells or $blank
+cells[2] = deadline or math.huge
 
--- Deal with what has been due the longest, if it was due before `before`.
-function ledger.sweep(index, before, now)
-  local at = stem(index)
-  local due = call('ZRANGE', at .. 'due', '-inf', '(' .. decimal(before), 'BYSCORE', 'LIMIT', '0', '64')
-  if due[1] then load_removal().when_due(at, index, due, now) end
-  return due[1]
+local date = row[$date]
+local score, rescored = $sets and date, not old or date ~= old[$date]
+if score and rescored then call('ZADD', at .. 'all', score, id) end
+
+local from, to
+--for tags
+from, to = old and old[$alias], row[$alias]
+if not old or from ~= to then
+  local entry = call('HINCRBY', at .. $counts, to or NULL, '1')
+  local code = (entry - entry % CODE_UNIT) / CODE_UNIT
+  if to and code == 0 then
+    code = call('SPOP', at .. 'free:' .. $alias) or call('HINCRBY', at .. 'issued', $alias, '1')
+    call('HSET', at .. $counts, to, code .. '000000001')
+    call('HSET', at .. 'values', $alias .. ':' .. code, to)
+  end
+  cells[$cell] = code
+  if old then release_tag(at, $alias, from, now, '-1') end
+  if score and from and from ~= $common then call('ZREM', set_key(at, $alias, from), id) end
 end
+if score and to and to ~= $common and (rescored or from ~= to) then
+  call('ZADD', set_key(at, $alias, to), score, id)
+end
+--end tags
+--for numbers
+to = row[$alias]
+if not old or to ~= old[$alias] then cells[$cell] = tonumber(to) or 0 / 0 end
+--end numbers
+
+if old then
+  call('SETRANGE', at .. 'c:' .. page, decimal(position * $width), struct.pack($cells, unpack(cells)))
+--for texts
+  to = row[$alias]
+  if to ~= old[$alias] then
+--include seeking
+    local key = text_key(at, $alias, page)
+    local others = without_entries(call('GET', key) or '', {slot})
+    -- A change or a removal copies the whole column, so it must stay small.
+    if to and #others + #to > PAGE_BYTES then to = TOO_LONG end
+    store_column(key, to and others .. text_entry(slot, to) or others)
+  end
+--end texts
+else
+  place = call('INCR', at .. 'appended') - 1
+  page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  cells[1] = slot
+  call('HSET', at .. 'places', id, decimal(place))
+  call('APPEND', at .. 'c:' .. page, struct.pack($cells, unpack(cells)))
+  local bytes = call('APPEND', text_key(at, 'id', page), MARK .. string.char(slot) .. id)
+--for texts
+  to = row[$alias]
+  if to then bytes = bytes + call('APPEND', text_key(at, $alias, page), text_entry(slot, to)) end
+--end texts
+  if slot == PAGE_ROWS - 1 or bytes > PAGE_BYTES then
+--include seeking
+    call('SET', at .. 'appended', decimal((page + 1) * PAGE_ROWS))
+    -- APPEND leaves room to grow, which a closed page does not need.
+    for _, column in ipairs($columns) do
+      store_column(at .. column .. page, call('GET', at .. column .. page) or '')
+    end
+  end
+end
+touch_page(at, page, now, date and date + 0)
+if deadline then call('ZADD', at .. 'due', 'LT', decimal(deadline), page) end

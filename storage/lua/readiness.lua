@@ -3,6 +3,7 @@
 -- and says nothing. Replies with its state, its generation, and how many rows the ledger counts
 -- beyond it, which is how many records were evicted.
 --include partition
+--include reading
 local index, info = base .. 'i:' .. ARGV[1] .. ':', {}
 local reply = call('FT.INFO', index)
 for i = 1, #reply, 2 do

@@ -1,15 +1,10 @@
 #!lua
--- Enter the records named in ARGV in each incomplete index, and rid them of the fields of retired
--- ones. Stops early after much text, and replies with how many it dealt with.
+-- Enter the records named in ARGV in each index that the script is made for, and rid them of the
+-- fields of retired ones. Stops early after much text, and replies with how many it dealt with.
 -- A row that a writer has already entered is left as it is.
---include partition
---include indexes
+--include upkeep
 local STEP_BYTES = 65536
-
-local layout, now, bytes = read_layout(), clock(), 0
-if not layout then return #ARGV end
-local live = {}
-for _, index in ipairs(layout.indexes) do live[index.name] = true end
+local live = $names
 
 local function scrub(key)
   local retired = {}
@@ -22,18 +17,14 @@ end
 
 for done, id in ipairs(ARGV) do
   local key = record_key(id)
-  local row = read_record(key, layout.watched)
-  if row then
+--include record
+  if old then
     scrub(key)
-    local deadline = call('PEXPIRETIME', key)
-    for _, index in ipairs(layout.indexes) do
-      if not index.complete then
-        local put = KINDS[index.kind].put
-        bytes = bytes + (put(index, id, row, row, deadline > 0 and deadline or nil, now) or 0)
-      end
-    end
-    for _, value in pairs(row) do bytes = bytes + #(value or '') end
-    if bytes > STEP_BYTES then return done end
+    local row, deadline = old, call('PEXPIRETIME', key)
+    if deadline < 0 then deadline = nil end
+--include indexes
+    for _, value in pairs(row) do work = work + #(value or '') end
+    if work > STEP_BYTES then return done end
   end
 end
 return #ARGV

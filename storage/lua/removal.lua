@@ -1,5 +1,8 @@
 -- Taking rows out of a ledger, a page at a time. The page says all that is indexed of a row, so
 -- this works after its record has expired or been evicted.
+--
+-- Redis itself expires the records. The sorted set `due` says when to look again at each page
+-- (its earliest deadline) and at each tag value that no row has.
 --include seeking
 local removal = {}
 
@@ -24,7 +27,7 @@ local function untag(at, index, ids, rows, now)
     end
     for code, same in pairs(by_code) do
       local value = code > 0 and call('HGET', at .. 'values', alias .. ':' .. decimal(code))
-      tags.release(at, alias, value, now, decimal(-#same))
+      release_tag(at, alias, value, now, decimal(-#same))
       if index.sets and value and value ~= index.common[alias] then
         call('ZREM', set_key(at, alias, value), unpack(same))
       end
@@ -57,18 +60,18 @@ local function remove_rows(at, index, page, slots, now)
     local shorter = without_entries(column, slots)
     if shorter == '' or shorter ~= column then store_column(text, shorter) end
   end
-  pages.touch(at, page, now)
+  touch_page(at, page, now)
   if rest == '' then forget_empty_page(at, page) end
 end
 
-function removal.by_id(at, index, ids, now)
-  local places, by_page = {}, {}
+function removal.by_id(index, ids, now)
+  local at, places, by_page = base .. 'i:' .. index.name .. ':', {}, {}
   for _, place in ipairs(call('HMGET', at .. 'places', unpack(ids))) do
     places[#places + 1] = tonumber(place)
   end
   table.sort(places)
   for _, place in ipairs(places) do
-    local page, slot = split_place(place)
+    local page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
     by_page[page] = by_page[page] or {}
     table.insert(by_page[page], slot)
   end
@@ -101,12 +104,19 @@ local function expire(at, index, page, now)
   if earliest < math.huge then call('ZADD', at .. 'due', decimal(earliest), page) end
 end
 
--- Deal with members of `due`: tag values that fell out of use, up to one page with expired rows.
-function removal.when_due(at, index, members, now)
+-- Deal with what has been due the longest, if it was due before `before`: tag values that fell out
+-- of use, up to one page with expired rows. True if there was any.
+function removal.sweep(index, before, now)
+  local at = base .. 'i:' .. index.name .. ':'
+  local members = call('ZRANGE', at .. 'due', '-inf', '(' .. decimal(before), 'BYSCORE', 'LIMIT', '0', '64')
   for _, due in ipairs(members) do
     call('ZREM', at .. 'due', due)
     local alias, value = string.match(due, '^([^:]+):(.*)$')
-    if not alias then return expire(at, index, due, now) end
+    if not alias then
+      expire(at, index, due, now)
+      break
+    end
     retire(at, alias, value)
   end
+  return members[1] ~= nil
 end

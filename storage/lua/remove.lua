@@ -3,7 +3,11 @@
 -- '' for any, or one that no record has, to remove only what a vanished record left behind.
 -- Replies with 1 for each record removed and 0 for each other.
 --include partition
---include indexes
+--include reading
+--include pages
+--include tags
+--include removal
+--include markers
 local layout = read_layout() or {format = FORMAT, indexes = {}}
 if layout.format ~= FORMAT then return STALE end
 
@@ -18,7 +22,10 @@ end
 
 if ids[1] then
   local now = clock()
-  for _, index in ipairs(layout.indexes) do KINDS[index.kind].drop(index, ids, now) end
+  for _, index in ipairs(layout.indexes) do -- a search index's fields go with the record
+    if index.kind == 'ledger' then removal.by_id(index, ids, now) end
+    if index.kind == 'markers' then markers.drop(index, ids) end
+  end
   call('UNLINK', unpack(keys))
 end
 return removed

@@ -34,6 +34,7 @@ function search.trigrams(text, longest)
   return table.concat(tokens, ',')
 end
 
+-- Returns as how many bytes of a bulk step its work counts.
 function search.put(index, id, old, row, deadline)
   local key, at = record_key(id), index.name .. ':'
   local fields, work = {at .. 'deadline', decimal(deadline or 2 ^ 53)}, 0
@@ -60,5 +61,3 @@ function search.put(index, id, old, row, deadline)
   call('HSET', key, unpack(fields))
   return work
 end
-
-function search.drop() end -- the fields go with the record

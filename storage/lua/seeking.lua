@@ -1,5 +1,4 @@
--- Finding a row in the middle of a page, by its slot. Every call of a script makes its functions
--- anew and most writes need none of these, so they are included at the places that use them.
+-- Finding and replacing a row in the middle of a page, by its slot.
 
 -- The first and last byte of a slot's entry in a column, if it has one.
 local function find_entry(column, slot)
@@ -21,6 +20,10 @@ local function without_entries(column, slots)
   table.sort(spans, function(a, b) return a[1] < b[1] end) -- a changed text goes to the end
   for i, span in ipairs(spans) do kept[i], from = string.sub(column, from, span[1] - 1), span[2] + 1 end
   return table.concat(kept) .. string.sub(column, from)
+end
+
+local function store_column(key, column)
+  if column == '' then call('DEL', key) else call('SET', key, column) end
 end
 
 -- The position of the row with this slot among a page's rows. It moves up as earlier rows go.

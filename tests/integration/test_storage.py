@@ -80,6 +80,17 @@ def test_codes_of_values_that_no_row_has_are_freed_and_used_again(store, client)
     assert sorted(workers()[1].values()) == list(range(1, 201))
 
 
+def test_the_write_script_can_be_made_for_more_tags_than_lua_has_registers(options):
+    tags = {f"tag{n}": f"value{n}" for n in range(300)}
+    store = Store(Config.parse({**options, "TAGS": list(tags)}))
+    load(store, [task("a", **tags), task("b")])
+    store.tasks.write(Change("b", {"tag299": "value299"}))
+    scan = everything(store)
+    last = ir.Compare(ir.Op.EQ, scan.column("tag299"), ir.Literal("value299"))
+    found = engine.stream(store, ir.Filter(scan, last))
+    assert {row["task_id"]: row["tag0"] for row in found} == {"a": "value0", "b": None}
+
+
 def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
     command = store.tasks._writer("a").one(
         change(task("a"), guard=IF_NEW).packed(store.tasks.schema)
