@@ -16,19 +16,26 @@ MAX_IDLE_LISTENERS = 4
 FAULTS = (RedisError, RedisClusterException, OSError)
 
 _idle: dict[Store, list[Connection]] = {}
+_seated: dict[Store, set["Listener"]] = {}
 os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=_seated.clear)
 
 
 class Listener:
-    """A pub/sub connection that never raises: after a fault it is merely no longer `live`."""
+    """A pub/sub connection that never raises: after a fault, or over a limit, it is not `live`."""
 
     def __init__(self, store: Store) -> None:
         self._server, self._idle, self._pid = store.server, _idle.setdefault(store, []), os.getpid()
+        self._seated = _seated.setdefault(store, set())
         self._connection: Connection = None
         self._heard: list[tuple[bytes, bytes]] = []
         self.live = False
 
     def open(self, channels: Collection[bytes]) -> None:
+        self._seated.add(self)
+        if len(self._seated) > self._server.max_subscribers:
+            self._seated.discard(self)
+            return
         with suppress(IndexError):
             self._connection, self.live = self._idle.pop(), True
             self.send("SUBSCRIBE", channels)
@@ -70,6 +77,7 @@ class Listener:
         elif self.live:
             self._connection.disconnect()
         self._connection, self.live = None, False
+        self._seated.discard(self)
 
     def _read(self) -> bool:
         """False for the answer to PING."""

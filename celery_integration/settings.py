@@ -5,17 +5,20 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from math import inf
 from typing import Any
 
 from celery.app.defaults import DEFAULTS
+from celery.backends.base import Backend
 from kombu.utils.imports import symbol_by_name
 
 from resultql.storage.config import PARSERS, Config
+from resultql.storage.errors import ConfigError
 from resultql.storage.store import Store, open_store
 
 SETTING = "DJANGO_CELERY_RESULTS_REDIS"
 
-Tuning = tuple[tuple[str, Any], ...]  # redis-py's arguments
+Items = tuple[tuple[str, Any], ...]  # of a dict, in a form that can key a cache
 
 # Settings of Celery's own Redis backend, by the redis-py argument that each one sets.
 TUNING = {
@@ -23,6 +26,7 @@ TUNING = {
     "socket_connect_timeout": "redis_socket_connect_timeout",
     "socket_keepalive": "redis_socket_keepalive",
     "client_name": "redis_client_name",
+    "max_connections": "redis_max_connections",
 }
 ACCESS = {
     "username": "redis_username",
@@ -33,16 +37,16 @@ ADDRESS = {"host": "redis_host", "port": "redis_port", "db": "redis_db"}
 SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
 
-def django_config() -> Config:
+def django_config(**fallbacks: Any) -> Config:
     """Tests get a store of their own, as they do a database, so that none deletes real results."""
     from django.conf import settings  # a worker without Django never gets here
 
-    config = Config.parse(getattr(settings, SETTING, None))
+    config = Config.parse(getattr(settings, SETTING, None), **fallbacks)
     return replace(config, key_prefix=f"{config.key_prefix}:test") if _in_tests() else config
 
 
-def django_store(tuning: Tuning = ()) -> Store:
-    return _django_store(tuning, _in_tests())
+def django_store(tuning: Items = (), fallbacks: Items = ()) -> Store:
+    return _django_store(tuning, fallbacks, _in_tests())
 
 
 def _in_tests() -> bool:
@@ -63,7 +67,7 @@ def celery_config(conf: Any, url: str | None) -> Config:
         given["URL"] = url.replace(";resultql+", ";")
     if (prefix := transport.get("global_keyprefix")) and not given.get("KEY_PREFIX"):
         given["KEY_PREFIX"] = prefix + ("" if prefix[-1] in ":_-." else "_") + Config.key_prefix
-    config = Config.parse(given)
+    config = Config.parse(given, **_retrying(conf))
 
     stock = _chosen(conf, {**TUNING, **ACCESS}) | (conf.get("redis_backend_use_ssl") or {})
     if (address := _chosen(conf, ADDRESS)) and given.get("URL") in (None, "redis://"):
@@ -81,7 +85,9 @@ def locator(conf: Any, url: str | None) -> Callable[[], Store]:
     if url or not _under_django():
         store = open_store(celery_config(conf, url))
         return lambda: store
-    return partial(django_store, tuple(_chosen(conf, TUNING).items()))
+    return partial(
+        django_store, tuple(_chosen(conf, TUNING).items()), tuple(_retrying(conf).items())
+    )
 
 
 def _under_django() -> bool:
@@ -90,11 +96,11 @@ def _under_django() -> bool:
 
 
 @cache
-def _django_store(tuning: Tuning, in_tests: bool) -> Store:
+def _django_store(tuning: Items, fallbacks: Items, in_tests: bool) -> Store:
     from django.core.signals import setting_changed
 
     setting_changed.connect(_follow_override_settings)
-    return open_store(_with_defaults(django_config(), dict(tuning)))
+    return open_store(_with_defaults(django_config(**dict(fallbacks)), dict(tuning)))
 
 
 def _follow_override_settings(**kwargs: Any) -> None:
@@ -114,6 +120,19 @@ def _chosen(conf: Any, names: Mapping[str, str]) -> dict[str, Any]:
         for argument, name in names.items()
         if (value := conf.get(name)) and value != DEFAULTS.get(name)
     }
+
+
+def _retrying(conf: Any) -> dict[str, float]:
+    """The transport option `retry_policy`, as the longest time for which it would retry."""
+    if not (given := (conf.result_backend_transport_options or {}).get("retry_policy")):
+        return {}
+    try:
+        policy = {**Backend.retry_policy, **given}
+        retries, pause = policy["max_retries"], policy["interval_max"]
+        pauses = inf if retries is None else float(retries) * float(pause)
+        return {"retry_for": min(pauses, float(policy.get("timeout") or inf))}
+    except (TypeError, ValueError):
+        raise ConfigError(f"retry_policy must be a dict of numbers, not {given!r}.") from None
 
 
 def _with_defaults(config: Config, options: dict[str, Any]) -> Config:

@@ -38,13 +38,13 @@ class Config:
     slow_query: float = 1.0
 
     @classmethod
-    def parse(cls, settings: object) -> Self:
+    def parse(cls, settings: object, **fallbacks: Any) -> Self:
         """Check a user's settings. Raises one ConfigError that lists every problem."""
         if settings is None:
-            return cls()
+            return cls(**fallbacks)
         if not isinstance(settings, Mapping):
             raise ConfigError('The settings must be a dict, such as {"URL": "redis://host/0"}.')
-        values: dict[str, Any] = {}
+        values = fallbacks
         problems = []
         for key, value in settings.items():
             if key not in PARSERS:

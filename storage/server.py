@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
+from math import inf
 from typing import Any, TypeVar
 
 from hiredis import pack_command
@@ -55,6 +56,8 @@ patience: ContextVar[float | None] = ContextVar("patience", default=None)
 
 class Server:
     """Safe to share between threads and greenlets, and to use after a fork."""
+
+    max_subscribers: float = inf  # how many connections from `connect` waiters may hold at once
 
     def __init__(self, config: Config) -> None:
         self.config = config

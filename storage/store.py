@@ -1,8 +1,8 @@
 """The store: both tables on one Redis."""
 
 from .config import Config
+from .rationing import server_for
 from .schema import GROUPS, TASKS
-from .server import Server
 from .table import Table
 
 
@@ -11,7 +11,7 @@ class Store:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.server = Server(config)
+        self.server = server_for(config)
         self.tasks = Table(self.server, TASKS.with_tags(config.tags))
         self.groups = Table(self.server, GROUPS)
         self.tables = {table.schema.name: table for table in (self.tasks, self.groups)}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from redis import ConnectionPool, exceptions
 from redis.backoff import NoBackoff
@@ -45,7 +45,7 @@ class Node:
         self.arguments = arguments
         self.idle: list[Connection] = []
         try:
-            pool = ConnectionPool(**arguments)
+            pool = ConnectionPool(**{**arguments, "max_connections": None})  # see rationing.py
             self._make: Callable[..., Connection] = partial(
                 pool.connection_class, **pool.connection_kwargs
             )
@@ -69,8 +69,10 @@ class Node:
             connection = self.idle.pop()
         except IndexError:
             return self.connect(timeout)
-        suits = timeout or connection.socket_timeout == self.arguments["socket_timeout"]
-        return connection if suits else self.connect(timeout)
+        if timeout or connection.socket_timeout == self.arguments["socket_timeout"]:
+            return connection
+        connection.disconnect()
+        return self.connect(timeout)
 
     def give_back(self, connection: Connection) -> None:
         if len(self.idle) < MAX_IDLE_CONNECTIONS:
@@ -219,6 +221,7 @@ class Topology:
 
 def validate(config: Config) -> None:
     """Raises ConfigError for a URL or options that no connection could be made with."""
+    connection_limit(config)
     Topology(config)
 
 
@@ -271,6 +274,15 @@ def masked(url: str) -> str:
     """The URL, or the list of Sentinel URLs, without any password."""
     hidden = (re.sub(r"(password=)[^&]*", r"\1**", part) for part in split(url))
     return ";".join(re.sub(r"(?s)://([^:@/]*:)?.*@", r"://\1**@", part) for part in hidden)
+
+
+def connection_limit(config: Config) -> int:
+    """`max_connections`, from the URL or the options. 0 for none."""
+    asked = dict(parse_qsl(split(config.url)[0].partition("?")[2]))
+    limit = asked.get("max_connections", config.options.get("max_connections")) or 0
+    if not str(limit).strip().isdecimal():
+        raise ConfigError(f"max_connections must be a whole number, not {limit!r}.")
+    return int(limit)
 
 
 def database(config: Config) -> int:

@@ -32,6 +32,65 @@ def test_the_options_of_the_stock_backend_carry_over():
     assert found.options == {"master_name": "m", "socket_timeout": 3.0, "password": "p"}
 
 
+@pytest.mark.parametrize(
+    ("options", "seconds"),
+    [
+        ({"retry_policy": {"timeout": 5.0}}, 5),
+        ({"retry_policy": {"timeout": 500}}, 20),
+        ({"retry_policy": {"max_retries": 3, "interval_max": 0.5}}, 1.5),
+        ({"retry_policy": {"max_retries": None, "timeout": "90"}}, 90),
+        ({"retry_policy": {"max_retries": None}}, float("inf")),
+        ({"retry_policy": {"timeout": 5.0}, "RETRY_FOR": 7}, 7),
+    ],
+)
+def test_a_retry_policy_says_how_long_to_retry(options, seconds):
+    assert config("redis://host/0", options).retry_for == seconds
+
+
+def test_a_retry_policy_holds_under_django(django_app, options):
+    django_app.conf.result_backend_transport_options = {"retry_policy": {"timeout": 3}}
+    assert django_app.backend.store.config.retry_for == options["RETRY_FOR"]
+    with override_settings(DJANGO_CELERY_RESULTS_REDIS={"URL": options["URL"]}):
+        assert django_app.backend.store.config.retry_for == 3
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {"redis_max_connections": "many"},
+        {"redis_max_connections": -1},
+        {"result_backend_transport_options": {"retry_policy": {"timeout": "soon"}}},
+    ],
+)
+def test_a_bad_limit_is_named(conf):
+    app = Celery(backend="resultql+redis://host/0", set_as_current=False, fixups=[])
+    app.conf.update(conf)
+    with pytest.raises(ConfigError, match=r"max_connections must|retry_policy must"):
+        app.backend.as_uri()
+
+
+@pytest.mark.parametrize("limit", [1, 4, "5"])
+def test_threads_share_as_many_connections_as_are_allowed(new_app, client, limit):
+    app = new_app(redis_max_connections=limit, redis_client_name=f"within-{limit}")
+    ids, waiting, counts = [f"t{n}" for n in range(30)], set(), set()
+
+    def count():
+        counts.add(sum(each["name"] == f"within-{limit}" for each in client.client_list()))
+
+    def wait(id):
+        return app.AsyncResult(id).get(30, interval=0.01, on_interval=lambda: waiting.add(id))
+
+    with ThreadPoolExecutor(60) as pool:
+        waiters = pool.map(wait, ids)
+        eventually(lambda: count() or len(waiting) == len(ids))
+        list(pool.map(lambda id: (app.backend.mark_as_done(id, id), count()), ids))
+        assert list(waiters) == ids
+    assert app.GroupResult("g", [*map(app.AsyncResult, ids)]).get(timeout=30) == ids
+    app.backend.cleanup()
+    count()
+    assert 0 < max(counts) <= int(limit)
+
+
 def test_a_misspelt_option_is_named():
     with pytest.raises(ConfigError, match="Did you mean 'KEY_PREFIX'"):
         config("redis://host/0", {"KEYPREFIX": "shop"})
