@@ -35,33 +35,42 @@ local function untag(at, index, ids, rows, now)
   end
 end
 
--- Remove the rows of a page that have these slots, which ascend.
-local function remove_rows(at, index, page, slots, now)
+-- Cut the rows with these slots, which ascend, out of a page. Adds to `ids` and `rows`.
+local function cut_rows(at, index, page, slots, ids, rows, now)
   local key, width = at .. 'c:' .. page, struct.size(index.cells)
   local fixed, names = call('GET', key) or '', call('GET', text_key(at, 'id', page)) or ''
-  local ids, rows, kept, from = {}, {}, {}, 1
+  local kept, from = {}, 1
   for _, slot in ipairs(slots) do
     local position, id = search_rows(fixed, slot, width), text_at(names, slot)
     if position and id then
       local n, first = #ids + 1, position * width + 1
       ids[n], rows[n] = id, {struct.unpack(index.cells, fixed, first)}
-      kept[n], from = string.sub(fixed, from, first - 1), first + width
+      kept[#kept + 1], from = string.sub(fixed, from, first - 1), first + width
     end
   end
-  if not ids[1] then return end
+  if not kept[1] then return end
 
-  call('HDEL', at .. 'places', unpack(ids))
-  untag(at, index, ids, rows, now)
-  local rest = table.concat(kept) .. string.sub(fixed, from)
+  kept[#kept + 1] = string.sub(fixed, from)
+  local rest = table.concat(kept)
   store_column(key, rest)
   for _, alias in ipairs({'id', unpack(index.texts)}) do
     local text = text_key(at, alias, page)
     local column = rest ~= '' and call('GET', text) or ''
-    local shorter = without_entries(column, slots)
+    local shorter = column == '' and column or without_entries(column, slots)
     if shorter == '' or shorter ~= column then store_column(text, shorter) end
   end
   touch_page(at, page, now)
   if rest == '' then forget_empty_page(at, page) end
+end
+
+-- `by_page` holds the slots to remove from each page.
+local function remove_rows(at, index, by_page, now)
+  local ids, rows = {}, {}
+  for page, slots in pairs(by_page) do cut_rows(at, index, page, slots, ids, rows, now) end
+  if ids[1] then
+    call('HDEL', at .. 'places', unpack(ids))
+    untag(at, index, ids, rows, now)
+  end
 end
 
 function removal.by_id(index, ids, now)
@@ -75,7 +84,7 @@ function removal.by_id(index, ids, now)
     by_page[page] = by_page[page] or {}
     table.insert(by_page[page], slot)
   end
-  for page, slots in pairs(by_page) do remove_rows(at, index, page, slots, now) end
+  remove_rows(at, index, by_page, now)
 end
 
 -- Free the code of a value, unless a row has taken the value up again.
@@ -100,7 +109,7 @@ local function expire(at, index, page, now)
       earliest = math.min(earliest, deadline)
     end
   end
-  remove_rows(at, index, page, expired, now)
+  remove_rows(at, index, {[page] = expired}, now)
   if earliest < math.huge then call('ZADD', at .. 'due', decimal(earliest), page) end
 end
 

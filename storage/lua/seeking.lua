@@ -17,9 +17,11 @@ local function without_entries(column, slots)
     local first, last = find_entry(column, slot)
     spans[#spans + 1] = first and {first, last}
   end
+  if not spans[1] then return column end
   table.sort(spans, function(a, b) return a[1] < b[1] end) -- a changed text goes to the end
   for i, span in ipairs(spans) do kept[i], from = string.sub(column, from, span[1] - 1), span[2] + 1 end
-  return table.concat(kept) .. string.sub(column, from)
+  kept[#kept + 1] = string.sub(column, from) -- one join, as Redis's Lua hashes each string whole
+  return table.concat(kept)
 end
 
 local function store_column(key, column)
