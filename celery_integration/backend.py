@@ -22,7 +22,7 @@ from . import listeners, results, tracking
 from .arguments import without_arguments
 from .callbacks import Callbacks, callbacks_for, give_way
 from .chords import Chord, Part
-from .dispatch import dispatch, shape_of
+from .dispatch import dispatch, naming, shape_of, unpublished
 from .expiry import Expiry
 from .frames import pool_began
 from .payloads import Codec, Payload, check_size
@@ -116,6 +116,8 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
                 # The next attempt was published first, and may have reported already.
                 values["retries"] = Rising(request.retries)
                 values["eta"] = parse_eta(self.app, attempt["next_eta"])
+        if "task_name" not in values and (name := unpublished.get({}).get(task_id)):
+            values["task_name"] = IfAbsent(name)
         lifetime = self.expiry.lifetime(state, values.get("eta"))
         change = Change(task_id, values, guard, lifetime, results.announcement(state, payload))
         outcome = store.tasks.write(change)
@@ -311,6 +313,10 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     def add_to_chord(self, group_id: Any, result: Any) -> None:
         self._chord(group_id).add(result and str(result.id))
+
+    def chord_error_from_stack(self, callback: Any, exc: Any = None) -> Any:
+        with naming(callback):
+            return super().chord_error_from_stack(callback, exc)
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not (request.id and request.group):

@@ -1,14 +1,14 @@
 """Finishing a chord: give the body the members' results, or fail it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from celery import states
 from celery.exceptions import ChordError
 from celery.result import ResultSet, allow_join_result
-
-from resultql.storage.changes import IF_STORED, Change, IfAbsent
 
 from .chords import Chord, Part, Shape
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .backend import ResultQLBackend
 
 logger = logging.getLogger("resultql.backend")
+
+unpublished: ContextVar[Mapping[str, str]] = ContextVar("unpublished")  # names by id
 
 
 def shape_of(result: Any) -> Shape:
@@ -33,9 +35,16 @@ def dispatch(backend: "ResultQLBackend", chord: Chord, body: Any) -> None:
     except ChordError as error:
         logger.exception("The chord before %s failed: %r", body.id, error)
         backend.chord_error_from_stack(body, error)
-        # Celery fails these by id alone, and they were never published.
-        names = [Change(id, {"task_name": IfAbsent(name)}, IF_STORED) for id, name in _named(body)]
-        backend.store.tasks.write_many(names)
+
+
+@contextmanager
+def naming(body: Any) -> Iterator[None]:
+    """While a chord's body is failed. Celery does that by ids alone, which were never published."""
+    token = unpublished.set(dict(_named(body)))
+    try:
+        yield
+    finally:
+        unpublished.reset(token)
 
 
 def _named(signature: Any) -> Iterator[tuple[str, str]]:
@@ -48,7 +57,7 @@ def _named(signature: Any) -> Iterator[tuple[str, str]]:
         following += inner["tasks"]
     elif options.get("task_id"):
         yield str(options["task_id"]), signature["task"]
-    for each in following:
+    for each in filter(None, following):
         yield from _named(each)
 
 

@@ -4,7 +4,6 @@ A request may be a worker's `Context`, the headers of a message being published,
 stand-ins that Celery makes for a task that never ran, so any attribute may be missing.
 """
 
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict
@@ -17,14 +16,12 @@ from resultql.storage.config import Config
 
 from .arguments import stored_arguments
 from .frames import trace_began
+from .routes import queue_of
 
 ATTEMPT = "_resultql_attempt"
 
 # An ETA such as `datetime.max` must be a date in every time zone.
 _EARLIEST, _LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
-
-# With quorum queues, Celery puts a countdown in binary before the routing key.
-_DELAY = re.compile(r"\A(?:[01]\.){28}")
 
 _ATTRIBUTES = (
     ("task_name", "task"),
@@ -69,8 +66,8 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
             values[field] = str(value)
     if "task_name" not in values and (name := getattr(request, "name", None)):
         values["task_name"] = str(name)  # a task that the worker does not know
-    if (route := getattr(request, "delivery_info", None)) and (queue := route.get("routing_key")):
-        values["queue"] = _DELAY.sub("", str(queue))
+    if (route := getattr(request, "delivery_info", None)) and (queue := queue_of(app, route)):
+        values["queue"] = queue
     if type(retries := vars(request).get("retries")) is int:  # not a stand-in's default
         values["retries"] = retries
     if eta := parse_eta(app, getattr(request, "eta", None)):

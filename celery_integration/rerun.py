@@ -1,14 +1,13 @@
 """Running a task again from its row."""
 
-import re
 from typing import Any
 
 from kombu.exceptions import EncodeError
-from kombu.transport.virtual.exchange import TopicExchange
 
 from resultql.storage.store import Store
 
 from .payloads import from_json
+from .routes import route_to
 
 
 class CannotRerun(ValueError):
@@ -36,34 +35,10 @@ def rerun(app: Any, store: Store, task_id: str) -> str:
             "Only a description of its arguments was kept: they were masked, too large or not "
             "JSON, or were not captured because CAPTURE_ARGUMENTS was off."
         )
-    options = _route(app, row["queue"])
+    if (options := route_to(app, row["queue"])) is None:
+        raise CannotRerun("It was routed by its headers, which are not kept.")
     options["headers"] = {tag: row[tag] for tag in tags if row[tag] is not None}
     try:
         return str(app.signature(row["task_name"], args, kwargs).apply_async(**options).id)
     except (TypeError, EncodeError) as error:
         raise CannotRerun(f"The task no longer takes its arguments: {error}") from error
-
-
-def _route(app: Any, routing_key: str | None) -> dict[str, Any]:
-    """A row's `queue` is a routing key: the name of a queue, or a key that one is bound with."""
-    if not routing_key:
-        return {}
-    queues = app.amqp.queues
-    if routing_key not in queues:
-        bound = [
-            {"queue": queue.name, "exchange": binding.exchange.name, "routing_key": routing_key}
-            for queue in queues.values()
-            for binding in queue.bindings or [queue]
-            if _takes(binding, routing_key)
-        ]
-        if len({route["exchange"] for route in bound}) == 1:
-            return bound[0]
-        if bound or not queues.create_missing:
-            return {}  # only the app's routers can tell
-    return {"queue": routing_key}
-
-
-def _takes(binding: Any, routing_key: str) -> bool:
-    if binding.exchange and binding.exchange.type == "topic":
-        return bool(re.match(TopicExchange(None).key_to_pattern(binding.routing_key), routing_key))
-    return bool(binding.exchange and binding.routing_key == routing_key)

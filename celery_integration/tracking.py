@@ -83,7 +83,7 @@ def _expecting(request: Any) -> "ResultQLBackend | None":
 
 def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     for name in OPTIONS_AS_HEADERS:
-        if properties.get(name) is not None and publishing.get():
+        if properties.get(name) is not None:
             headers.setdefault(name, properties[name])
     request, task = _as_request(body, headers), get_current_task()
     if request.retries and task and task.request.id == request.id:
@@ -112,7 +112,7 @@ def _count_afresh(store: Store, task_id: str) -> None:
             store.tasks.write(Change(task_id, {"retries": 0}, if_version(row[VERSION.name])))
 
 
-def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
+def _after_publish(body: Any, headers: Any, exchange: Any, routing_key: Any, **_: Any) -> None:
     request = _as_request(body, headers)
     if not (backend := _expecting(request)):
         return
@@ -123,7 +123,7 @@ def _after_publish(body: Any, headers: Any, routing_key: Any, **_: Any) -> None:
         ignored = task.ignore_result and getattr(request, "ignore_result", None) is None
         if ignored or getattr(task.backend, "store", None) is not backend.store:
             return
-    request.delivery_info = {"routing_key": routing_key}
+    request.delivery_info = {"exchange": exchange, "routing_key": routing_key}
     _record(backend, request)
 
 

@@ -9,6 +9,9 @@ class ResultQLConfig(AppConfig):
     verbose_name = _("Celery Results")
 
     def ready(self) -> None:
+        # Celery does not load a backend to publish a task whose result is ignored.
+        from resultql.celery_integration import tracking  # noqa: F401 (connects its receivers)
+
         from . import search_checks  # noqa: F401 (registers itself)
         from .checks import check_deployment, check_settings
 

@@ -1,12 +1,15 @@
 """Arguments are opt-in, masks are honoured, and only whole arguments run again."""
 
+import contextvars
 import json
 from datetime import UTC, datetime
 
 import pytest
 from celery import signals
+from celery.app.task import Context
 from celery.exceptions import MaxRetriesExceededError
 from kombu import Exchange, Queue, binding
+from kombu.common import Broadcast
 from redis import Redis
 
 from resultql.celery_integration.rerun import CannotRerun, rerun
@@ -102,6 +105,16 @@ def test_a_mask_holds_in_protocol_1_on_a_broker_that_drops_properties(extended_w
     assert SECRET not in everything_in(extended_worker.store)
 
 
+def test_options_become_headers_though_the_result_is_ignored(new_app):
+    app = new_app(task_protocol=1)
+    assert app.backend
+    options = {**MASKS, "periodic_task_name": "nightly"}
+    contextvars.Context().run(app.send_task, "send", [SECRET], ignore_result=True, **options)
+    with app.connection_for_read() as connection:
+        message = connection.SimpleQueue(app.conf.task_default_queue).get_nowait()
+    assert options.items() <= message.headers.items()
+
+
 def test_a_mask_set_by_a_signal_holds(extended_worker):
     def mask(headers, **_):
         headers.update(MASKS)
@@ -167,6 +180,35 @@ def test_running_again_reaches_the_same_queue(new_app, store, server, client, ro
             each(connection).declare()
     rerun(app, store, app.send_task("send", **route).id)
     assert client.llen(queue) == 2
+
+
+def test_an_exchange_that_ignores_keys_stands_for_the_queue(new_app, store):
+    queues = [
+        Queue("fan", Exchange("everyone", "fanout")),
+        Queue("pdf", Exchange("documents", "headers")),
+        Broadcast("news"),
+    ]
+    app, exchanges = new_app(CAPTURE, result_extended=True, task_queues=queues), []
+
+    def note(exchange, **_):
+        exchanges.append(getattr(exchange, "name", exchange))
+
+    first = [app.send_task("send", queue=queue) for queue in ("fan", "news")]
+    assert [result.queue for result in first] == ["everyone", "news"]
+    signals.after_task_publish.connect(note)
+    try:
+        for result in first:
+            rerun(app, store, result.id)
+    finally:
+        signals.after_task_publish.disconnect(note)
+    assert exchanges == ["everyone", "news"]
+
+    request = Context(task="send", args=[], kwargs={})
+    request.delivery_info = {"exchange": "documents", "routing_key": "celery"}
+    app.backend.mark_as_done("t", 1, request)
+    assert app.AsyncResult("t").queue == "documents"
+    with pytest.raises(CannotRerun, match="routed by its headers"):
+        rerun(app, store, "t")
 
 
 def test_a_task_whose_parameters_have_changed_is_not_run_again(new_app, store):

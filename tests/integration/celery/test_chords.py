@@ -10,6 +10,7 @@ from celery.exceptions import ChordError
 
 from resultql.celery_integration import chords
 from resultql.celery_integration.payloads import Payload
+from resultql.storage.table import Table
 from tests.workers import eventually
 
 
@@ -34,6 +35,19 @@ class Header:
         with self.app.connection_for_read() as connection:
             queue = connection.SimpleQueue(self.app.conf.task_default_queue, no_ack=True)
             return [queue.get_nowait().payload[0][0] for _ in range(queue.qsize())]
+
+
+def test_a_failed_body_has_its_name_in_the_write_that_wakes_its_waiter(app, monkeypatch):
+    header, write, seen = Header(app, size=1), Table.write, []
+
+    def watched(table, change):
+        outcome = write(table, change)
+        seen.append(table.get(change.id))
+        return outcome
+
+    monkeypatch.setattr(Table, "write", watched)
+    header.report(0, KeyError(), "FAILURE")
+    assert [(row["status"], row["task_name"]) for row in seen] == [("FAILURE", "body")]
 
 
 @pytest.mark.parametrize("order", [(0, 0, 1), (0, 1, 1), (1, 0, 0, 1)])
