@@ -19,7 +19,6 @@ from .payloads import from_json, to_json
 # cannot always tell, as serializing can change a value's repr.
 UNMASKED = "resultql_unmasked"
 MAX_CAPTURED = 2**20
-NAMES = ("args", "kwargs")
 
 _BRACKETS = str.maketrans("()", "[]")
 # Not the template itself, which newer Pythons quote among a traceback's lines of source.
@@ -30,8 +29,7 @@ def stored_arguments(app: Any, request: Any, capture: bool) -> dict[str, str]:
     if capture and not masks(app, request) and (whole := _captured(request)):
         return whole
     shown = {}
-    for name in NAMES:
-        text = _given_repr(request, name)
+    for name, text in _given_reprs(request).items():
         if text is None and (value := getattr(request, name, None)) is not None:
             text = _repr(app, name, value)
         if text is not None:
@@ -45,26 +43,31 @@ def masks(app: Any, request: Any) -> dict[str, Any]:
         return {}
     return {
         f"{name}repr": given
-        for name in NAMES
-        if (given := _given_repr(request, name)) is not None
+        for name, given in _given_reprs(request).items()
+        if given is not None
         and _shape(str(given)) != _shape(_repr(app, name, getattr(request, name, None)))
     }
 
 
 def fingerprint(request: Any) -> str:
     """The value of `UNMASKED`. It stops matching if a signal's receiver masks the message later."""
-    given = (getattr(request, "id", None), *(_given_repr(request, name) for name in NAMES))
+    given = (getattr(request, "id", None), *_given_reprs(request).values())
     return f"{crc32(to_bytes(' '.join(map(str, given)))):x}"
 
 
-def _given_repr(request: Any, name: str) -> Any:
+def _given_reprs(request: Any) -> dict[str, Any]:
     """Only protocol 2 has a place for masks. Otherwise they are among the caller's options."""
     eager = getattr(request, "is_eager", False)
     options = eager_options() if eager else getattr(request, "properties", None)
-    for source in (options, getattr(request, "headers", None)):
-        if source and (given := source.get(f"{name}repr")) is not None:
-            return given
-    return getattr(request, f"{name}repr", None)
+    given = {
+        "args": getattr(request, "argsrepr", None),
+        "kwargs": getattr(request, "kwargsrepr", None),
+    }
+    for source in (getattr(request, "headers", None), options):
+        for name in given if source else ():
+            if (mask := source.get(f"{name}repr")) is not None:  # type: ignore[union-attr]
+                given[name] = mask
+    return given
 
 
 def _repr(app: Any, name: str, value: Any) -> str:

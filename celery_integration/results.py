@@ -49,7 +49,9 @@ def dates(state: str, attempt: Attempt | None) -> dict[str, Any]:
 def dump_meta(codec: Codec, request: Any) -> str:
     """`request.meta`, the stamps and the children. None of them may cost a task its result."""
     own = getattr(request, "meta", None)
-    meta = {**stamps_of(request), **own} if isinstance(own, Mapping) else stamps_of(request)
+    meta = stamps_of(request)
+    if own and isinstance(own, Mapping):
+        meta.update(own)
     children = getattr(request, "children", None)
     if not (meta or children):
         return codec.childless

@@ -14,12 +14,13 @@ from kombu.transport.virtual.exchange import TopicExchange
 _DELAY = re.compile(r"\A(?:[01]\.){28}")
 
 
-def queue_of(app: Any, delivery: Mapping[str, Any]) -> str | None:
+def queue_of(app: Any, delivery: Mapping[str, Any]) -> str:
     if exchange := delivery.get("exchange"):
         name = str(getattr(exchange, "name", exchange))
         if _keyless(app, name):
             return name
-    return _DELAY.sub("", str(key)) if (key := delivery.get("routing_key")) else None
+    key = str(delivery.get("routing_key") or "")
+    return _DELAY.sub("", key) if "." in key else key
 
 
 def route_to(app: Any, routing_key: str | None) -> dict[str, Any] | None:

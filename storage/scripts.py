@@ -50,6 +50,8 @@ def _expand(text: str, constants: Mapping[str, Any]) -> str:
 def _literal(value: object) -> str:
     """Each byte of a text is spelt as a number, so none can end it."""
     match value:
+        case None:
+            return "nil"
         case bytes():
             return "'" + "".join(f"\\{byte}" for byte in value) + "'"
         case str():

@@ -26,6 +26,7 @@ def script_for(name: str, text: bytes, ttl: int = 0, complete_too: bool = True) 
         __package__,
         text=text,
         ttl=ttl,
+        room=[None] * 48,
         names={index.name: True for index in stored.indexes},
         aliases=stored.watched,
         watched=[{"alias": x, "number": n} for n, x in enumerate(stored.watched, start=1)],

@@ -6,29 +6,28 @@ local id, row, rules, test, subject, operand, lifetime, message = unpack(cmsgpac
 
 local key = record_key(id)
 --include record
-local function stored(alias)
-  return old and (old[alias] or call('HGET', key, alias))
-end
 
 -- The same version again is a retry whose first reply was lost.
 if old and old.v == row.v then return test == 'new' and CREATED or UPDATED end
+local stored = subject ~= '' and old and (old[subject] or call('HGET', key, subject))
 if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
   or (test == 'stored' and not old)
-  or (test == 'equal' and stored(subject) ~= operand)
-  or (test == 'none of' and operand:find('\255' .. (stored(subject) or NULL) .. '\255', 1, true)) then
+  or (test == 'equal' and stored ~= operand)
+  or (test == 'none of' and operand:find('\255' .. (stored or NULL) .. '\255', 1, true)) then
   return REFUSED
 end
 
 for i = 1, #rules, 3 do
   local how, alias, value = rules[i], rules[i + 1], rules[i + 2]
+  stored = old and (old[alias] or call('HGET', key, alias))
   if how == 'default' then
-    if not stored(alias) then row[alias] = value end
+    if not stored then row[alias] = value end
   elseif how == 'rising' then
-    if tonumber(stored(alias) or value) > value then return REFUSED end
+    if tonumber(stored or value) > value then return REFUSED end
     row[alias] = decimal(value)
   elseif how == 'default now' then
-    if not stored(alias) then row[alias] = decimal(now - value) end
-  elseif how == 'now' or now - value < (tonumber(stored(alias)) or math.huge) then
+    if not stored then row[alias] = decimal(now - value) end
+  elseif how == 'now' or now - value < (tonumber(stored) or math.huge) then
     row[alias] = decimal(now - value)
   end
 end
@@ -36,7 +35,7 @@ end
 -- The field `x` holds the deadline that the row was given. RESULT_TTL can bring it forward.
 local deadline
 if lifetime == 'unchanged' then
-  deadline = tonumber(stored('x'))
+  deadline = tonumber(old and call('HGET', key, 'x'))
 elseif lifetime == 'forever' then
   row.x = false
 else
@@ -49,7 +48,7 @@ if $ttl > 0 then deadline = math.min(deadline or math.huge, math.floor(now / 100
 if message ~= '' then redis.pcall('PUBLISH', key, message) end
 
 -- A list that grows is copied at each doubling, so this one starts with room.
-local fields, nulls, count = {unpack({}, 1, 48)}, {}, 0
+local fields, nulls, count = $room, {}, 0
 for alias, value in pairs(row) do
   if old and old[alias] == value then -- it stays as it is
   elseif value then

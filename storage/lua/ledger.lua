@@ -61,8 +61,8 @@ if old then
     local key = text_key(at, $alias, page)
     local others = without_entries(call('GET', key) or '', {slot})
     -- A change or a removal copies the whole column, so it must stay small.
-    if to and #others + #to > PAGE_BYTES then to = TOO_LONG end
-    store_column(key, to and others .. text_entry(slot, to) or others)
+    if to and (#to > LONGEST_TEXT or #others + #to > PAGE_BYTES) then to = TOO_LONG end
+    store_column(key, to and others .. MARK .. string.char(slot) .. to or others)
   end
 --end texts
 else
@@ -71,10 +71,12 @@ else
   cells[1] = slot
   call('HSET', at .. 'places', id, decimal(place))
   call('APPEND', at .. 'c:' .. page, struct.pack($cells, unpack(cells)))
-  local bytes = call('APPEND', text_key(at, 'id', page), MARK .. string.char(slot) .. id)
+  local mark = MARK .. string.char(slot)
+  local bytes = call('APPEND', text_key(at, 'id', page), mark .. id)
 --for texts
   to = row[$alias]
-  if to then bytes = bytes + call('APPEND', text_key(at, $alias, page), text_entry(slot, to)) end
+  if to and #to > LONGEST_TEXT then to = TOO_LONG end
+  if to then bytes = bytes + call('APPEND', text_key(at, $alias, page), mark .. to) end
 --end texts
   if slot == PAGE_ROWS - 1 or bytes > PAGE_BYTES then
 --include seeking

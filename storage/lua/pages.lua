@@ -16,10 +16,6 @@ local function text_key(at, alias, page)
   return at .. 'x:' .. alias .. ':' .. page
 end
 
-local function text_entry(slot, text)
-  return MARK .. string.char(slot) .. (#text > LONGEST_TEXT and TOO_LONG or text)
-end
-
 -- Give the page's block a new version, with bounds that take in `date` if there is one.
 local function touch_page(at, page, now, date)
   local blocks, block = at .. 'blocks', decimal(page / BLOCK_PAGES)
