@@ -4,7 +4,7 @@
 -- Replies with the total, then a sort key and an id for each hit.
 --include partition
 local name, generation, query, count, attribute, direction = unpack(ARGV)
-local index = base .. 'i:' .. name .. ':'
+local index = index_stem(name)
 if not string.find(call('GET', KEYS[1]) or '', '"' .. name .. '"', 1, true)
   or (call('GET', index .. 'generation') or '') ~= generation then
   return STALE

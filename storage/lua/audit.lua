@@ -17,7 +17,7 @@ for _, each in ipairs(layout.format == FORMAT and layout.indexes or {}) do
 end
 if not index then return STALE end
 
-local at, now = base .. 'i:' .. index.name .. ':', math.floor(clock() / 1000)
+local at, now = index_stem(index.name), math.floor(clock() / 1000)
 local reply, steps = {'0'}, {}
 
 local function report(kind, id)
@@ -101,7 +101,7 @@ end
 local function has_row(id)
   local place = call('HGET', at .. 'places', id)
   if not place then return false end
-  local page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  local page, slot = split_place(place)
   return bounds(page)
     and search_rows(call('GET', at .. 'c:' .. page) or '', slot, struct.size(index.cells))
     and text_at(call('GET', text_key(at, 'id', page)) or '', slot) == id

@@ -13,7 +13,7 @@ for _, each in ipairs(layout.format == FORMAT and layout.indexes or {}) do
 end
 if not index then return {text} end
 
-local at, now = base .. 'i:' .. index.name .. ':', math.floor(clock() / 1000)
+local at, now = index_stem(index.name), math.floor(clock() / 1000)
 local windows, first_tag = {}, 2 + 2 * ARGV[1]
 for i = 2, first_tag - 1, 2 do
   windows[#windows + 1] = call('ZCOUNT', at .. 'all', ARGV[i], ARGV[i + 1])

@@ -3,7 +3,7 @@
 -- It takes no FILTER, under which RediSearch loses the keys that hold a NUL.
 --include partition
 if not string.find(call('GET', KEYS[1]) or '', '"' .. ARGV[1] .. '"', 1, true) then return STALE end
-local index = base .. 'i:' .. ARGV[1] .. ':'
+local index = index_stem(ARGV[1])
 local reply = redis.pcall(
   'FT.CREATE', index, 'ON', 'HASH', 'PREFIX', '1', record_key(''), 'SCHEMA', unpack(ARGV, 2))
 if not reply.err then

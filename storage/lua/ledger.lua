@@ -5,7 +5,7 @@ local at = base .. $stem
 local place = call('HGET', at .. 'places', id)
 local page, slot, position, cells
 if place and old then
-  page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  page, slot = split_place(place)
   local key = at .. 'c:' .. page
   local found = call('GETRANGE', key, decimal(slot * $width), decimal((slot + 1) * $width - 1))
   if string.byte(found) == slot then
@@ -67,7 +67,7 @@ if old then
 --end texts
 else
   place = call('INCR', at .. 'appended') - 1
-  page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+  page, slot = split_place(place)
   cells[1] = slot
   call('HSET', at .. 'places', id, decimal(place))
   call('APPEND', at .. 'c:' .. page, struct.pack($cells, unpack(cells)))

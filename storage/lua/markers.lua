@@ -7,7 +7,7 @@
 local markers = {}
 
 function markers.stem(index)
-  return base .. 'i:' .. index.name .. ':' .. index.label
+  return index_stem(index.name) .. index.label
 end
 
 function markers.witness(index, name)

@@ -16,6 +16,10 @@ local function text_key(at, alias, page)
   return at .. 'x:' .. alias .. ':' .. page
 end
 
+local function split_place(place)
+  return decimal(place / PAGE_ROWS), place % PAGE_ROWS
+end
+
 -- Give the page's block a new version, with bounds that take in `date` if there is one.
 local function touch_page(at, page, now, date)
   local blocks, block = at .. 'blocks', decimal(page / BLOCK_PAGES)

@@ -7,6 +7,10 @@ local function record_key(id)
   return base .. 'r:' .. id
 end
 
+local function index_stem(name)
+  return base .. 'i:' .. name .. ':'
+end
+
 -- Microseconds since the epoch.
 local function clock()
   local time = call('TIME')

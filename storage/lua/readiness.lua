@@ -4,7 +4,7 @@
 -- beyond it, which is how many records were evicted.
 --include partition
 --include reading
-local index, info = base .. 'i:' .. ARGV[1] .. ':', {}
+local index, info = index_stem(ARGV[1]), {}
 local reply = call('FT.INFO', index)
 for i = 1, #reply, 2 do
   local value = reply[i + 1]
@@ -20,7 +20,7 @@ end
 
 local evicted = 0
 for _, each in ipairs((read_layout() or {}).indexes or {}) do
-  local at = base .. 'i:' .. each.name .. ':'
+  local at = index_stem(each.name)
   if state == 'READY' and each.kind == 'ledger' and each.complete
     and call('ZCOUNT', at .. 'due', '-inf', decimal(clock() / 1000)) == 0 then
     evicted = math.max(call('HLEN', at .. 'places') - info.num_docs, 0)

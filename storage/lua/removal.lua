@@ -74,13 +74,13 @@ local function remove_rows(at, index, by_page, now)
 end
 
 function removal.by_id(index, ids, now)
-  local at, places, by_page = base .. 'i:' .. index.name .. ':', {}, {}
+  local at, places, by_page = index_stem(index.name), {}, {}
   for _, place in ipairs(call('HMGET', at .. 'places', unpack(ids))) do
     places[#places + 1] = tonumber(place)
   end
   table.sort(places)
   for _, place in ipairs(places) do
-    local page, slot = decimal(place / PAGE_ROWS), place % PAGE_ROWS
+    local page, slot = split_place(place)
     by_page[page] = by_page[page] or {}
     table.insert(by_page[page], slot)
   end
@@ -116,7 +116,7 @@ end
 -- Deal with what has been due the longest, if it was due before `before`: tag values that fell out
 -- of use, up to one page with expired rows. True if there was any.
 function removal.sweep(index, before, now)
-  local at = base .. 'i:' .. index.name .. ':'
+  local at = index_stem(index.name)
   local members = call('ZRANGE', at .. 'due', '-inf', '(' .. decimal(before), 'BYSCORE', 'LIMIT', '0', '64')
   for _, due in ipairs(members) do
     call('ZREM', at .. 'due', due)
