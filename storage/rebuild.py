@@ -9,6 +9,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -60,31 +61,37 @@ def _rebuild(
             _edit_layout(table, partition, finish)
     _remove_retired(table, partition)
     if any(index.in_records for index in earlier):  # their fields are still in the records
-        for names in table.scan(partition, partition.records):
-            _reindex(table, partition, names)
+        _reindex(table, partition, chain.from_iterable(table.scan(partition, partition.records)))
     return rows
 
 
 def _fill(
     table: Table, partition: Partition, fresh: Indexes, progress: Callable[[int], object]
 ) -> int:
-    rows = 0
-    for ids in batched(_oldest_first(table, partition), REINDEX_STEP):
-        rows += len(ids)
-        progress(len(ids))
-        _reindex(table, partition, ids)
+    rows = _reindex(table, partition, _oldest_first(table, partition), progress)
     for index in fresh:
         if isinstance(index, Search):
             search.SearchKeys(table, partition, index).prepare(patience=math.inf)
     return rows
 
 
-def _reindex(table: Table, partition: Partition, names: Iterable[bytes]) -> None:
+def _reindex(
+    table: Table,
+    partition: Partition,
+    names: Iterable[bytes],
+    progress: Callable[[int], object] = lambda _: None,
+) -> int:
+    rows, stored = 0, None
     for ids in batched(names, REINDEX_STEP):
-        while ids and (stored := table.server.call(command("GET", partition.layout))):
+        rows += len(ids)
+        progress(len(ids))
+        while ids and (stored := stored or table.server.call(command("GET", partition.layout))):
             script = script_for("reindex", stored, complete_too=False)
-            done = table.server.call(script(partition.script_keys, *ids))
-            ids = ids if done == STALE else ids[done:]
+            if (done := table.server.call(script(partition.script_keys, *ids))) == STALE:
+                stored = None
+            else:
+                ids = ids[done:]
+    return rows
 
 
 def _edit_layout(table: Table, partition: Partition, edit: Callable[[Indexes], Indexes]) -> Indexes:
