@@ -1,5 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= $(firstword $(foreach v,3.15 3.14 3,$(shell python$(v) -c '' 2>/dev/null && echo python$(v))))
 VENV ?= .venv
+# Further requirements for a new environment, such as PINS=django==5.2.*
+PINS ?=
 PACKAGES = storage compiler celery_integration django_integration cli
 
 .PHONY: demo test lint bench
@@ -29,5 +31,5 @@ $(VENV)/installed: EXTRAS = test
 .venv-bench/installed: EXTRAS = bench
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --editable ".[$(EXTRAS)]"
+	$*/bin/pip install --quiet --editable ".[$(EXTRAS)]" $(PINS)
 	touch $@

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from itertools import batched
 from statistics import median
 
 import django
@@ -16,7 +17,7 @@ from resultql.cli.local_server import LocalServer
 from resultql.django_integration.conf import get_store
 from resultql.storage.census import take_census
 from resultql.storage.changes import Change
-from resultql.storage.table import PIPELINE, batched
+from resultql.storage.table import PIPELINE
 from tests.integration.operations.deployments import Cluster, connect
 
 DAY = 86_400

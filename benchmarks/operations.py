@@ -40,7 +40,7 @@ COLUMNS = ("task_id", "periodic_task_name", "task_name", "date_done", "status", 
 FAILED, SUCCEEDED = Q(status="FAILURE"), Q(status="SUCCESS")
 DURATION = F("date_done") - F("date_started")
 
-Condition = Q | Callable[[Trial], Q]
+type Condition = Q | Callable[[Trial], Q]
 
 
 # Terms differ at every turn, so that no remembered search is timed.

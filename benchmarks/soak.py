@@ -43,7 +43,7 @@ PAGES = (
 SETTLING = 60
 TOLERATED_GROWTH = 1.15
 
-Tick = Callable[[], None]
+type Tick = Callable[[], None]
 
 
 def write(tick: Tick, number: int, rate: float) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from resultql.cli.local_server import LocalServer
 from resultql.django_integration.conf import get_store
 from resultql.storage.record import Row
 from resultql.storage.store import Store
-from resultql.storage.table import PIPELINE, batched
+from resultql.storage.table import PIPELINE
 from tests import settings as project
 from tests.postgres import postgres
 

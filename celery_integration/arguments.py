@@ -89,7 +89,7 @@ def _captured(request: Any) -> dict[str, str] | None:
         exact = sum(map(len, texts.values())) <= MAX_CAPTURED and all(
             from_json(texts[name]) == value for name, value in values.items()
         )
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         return None
     return texts if exact else None
 

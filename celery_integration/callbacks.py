@@ -29,7 +29,7 @@ logger = logging.getLogger("resultql.backend")
 
 TICK, LOOK_AGAIN = 0.02, 1.0  # seconds
 
-Hold = Callable[[], Any]  # gives a result, or None once a weakly held one has gone
+type Hold = Callable[[], Any]  # gives a result, or None once a weakly held one has gone
 
 
 class Callbacks:

@@ -30,7 +30,7 @@ STEP, PARTS = Script("chord", __package__), Script("parts", __package__)
 LEASE, REMEMBER_DONE = 5.0, 300.0  # seconds
 
 # The header as the body must receive it: a task id, or a list of shapes for a group.
-Shape = str | list[Any]
+type Shape = str | list[Any]
 
 
 class Claim(Enum):
@@ -50,7 +50,7 @@ class Part(NamedTuple):
         return SEPARATOR.join(map(to_bytes, (self.task_id, position, self.state, *self.payload)))
 
     @classmethod
-    def decode(cls, data: bytes) -> "Part":
+    def decode(cls, data: bytes) -> Part:
         task_id, position, state, *payload = map(to_text, data.split(SEPARATOR))
         return cls(task_id, int(position) if position else None, state, Payload(*payload))
 

@@ -26,7 +26,7 @@ def shape_of(result: Any) -> Shape:
     return str(result.id)
 
 
-def dispatch(backend: "ResultQLBackend", chord: Chord, body: Any) -> None:
+def dispatch(backend: ResultQLBackend, chord: Chord, body: Any) -> None:
     parts, shape = chord.parts(), chord.shape()
     if not chord.renew():
         return  # the claim lapsed, so what was read may be a part of the chord only
@@ -61,7 +61,7 @@ def _named(signature: Any) -> Iterator[tuple[str, str]]:
         yield from _named(each)
 
 
-def _join(backend: "ResultQLBackend", parts: list[Part], shape: list[Shape] | None) -> list[Any]:
+def _join(backend: ResultQLBackend, parts: list[Part], shape: list[Shape] | None) -> list[Any]:
     try:
         values = [(part.task_id, _value(backend, part)) for part in parts]
         if shape is None:
@@ -82,7 +82,7 @@ def _join(backend: "ResultQLBackend", parts: list[Part], shape: list[Shape] | No
         raise ChordError(f"Join error: {error!r}") from error
 
 
-def _value(backend: "ResultQLBackend", part: Part) -> Any:
+def _value(backend: ResultQLBackend, part: Part) -> Any:
     value = backend.codec.load(*part.payload)
     if part.state in states.EXCEPTION_STATES:
         value = backend.exception_to_python(value)
@@ -92,7 +92,7 @@ def _value(backend: "ResultQLBackend", part: Part) -> Any:
     return value
 
 
-def _stored(backend: "ResultQLBackend", task_id: str) -> Any:
+def _stored(backend: ResultQLBackend, task_id: str) -> Any:
     """The result of a header's entry that reported under another id."""
     with allow_join_result():
         result = backend.app.AsyncResult(task_id, backend=backend)

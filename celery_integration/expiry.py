@@ -68,7 +68,7 @@ def _seconds(name: str, value: Any, default: float) -> float:
         seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
         if 0 <= seconds < 1e11:
             return seconds
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ImproperlyConfigured(
         f"{name} must be a number of seconds, a timedelta, or 0 for never, not {value!r}."

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any
 
-Rows = Iterable[Mapping[str, Any]]
+type Rows = Iterable[Mapping[str, Any]]
 
 # All that a terminal might obey or UTF-8 cannot hold, apart from tab and the two line ends.
 _UNSAFE = re.compile(

@@ -115,7 +115,7 @@ def from_json(text: str | None) -> Any:
     """The value of `task_args` or `task_kwargs`, or the text itself where that is not JSON."""
     try:
         return text and _JSON_DECODER.decode(text)
-    except (ValueError, TypeError, ArithmeticError, RecursionError):
+    except ValueError, TypeError, ArithmeticError, RecursionError:
         return text
 
 

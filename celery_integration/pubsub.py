@@ -4,19 +4,19 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import batched
 
 from redis.exceptions import RedisClusterException, RedisError
 
 from resultql.storage.server import Connection
 from resultql.storage.store import Store
-from resultql.storage.table import batched
 
 STEP = 1000  # channels in a command, and messages in a batch
 MAX_IDLE_LISTENERS = 4
 FAULTS = (RedisError, RedisClusterException, OSError)
 
 _idle: dict[Store, list[Connection]] = {}
-_seated: dict[Store, set["Listener"]] = {}
+_seated: dict[Store, set[Listener]] = {}
 os.register_at_fork(after_in_child=_idle.clear)
 os.register_at_fork(after_in_child=_seated.clear)
 

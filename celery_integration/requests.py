@@ -102,7 +102,7 @@ def parse_eta(app: Any, eta: Any) -> datetime | None:
         moment = eta if isinstance(eta, datetime) else datetime.fromisoformat(eta)
         aware: datetime = maybe_make_aware(moment, app.timezone)
         return min(max(aware, _EARLIEST), _LATEST).astimezone(UTC)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 

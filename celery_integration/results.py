@@ -17,7 +17,7 @@ from .arguments import without_arguments
 from .payloads import JSON, UTF8, Codec, Payload, from_json
 from .requests import Attempt, stamps_of
 
-Meta = dict[str, Any]
+type Meta = dict[str, Any]
 
 UNLESS_SUCCEEDED = unless(TASKS, "status", states.SUCCESS)
 UNLESS_FINISHED = unless(TASKS, "status", *states.READY_STATES)

@@ -18,7 +18,7 @@ from resultql.storage.store import Store, open_store
 
 SETTING = "DJANGO_CELERY_RESULTS_REDIS"
 
-Items = tuple[tuple[str, Any], ...]  # of a dict, in a form that can key a cache
+type Items = tuple[tuple[str, Any], ...]  # of a dict, in a form that can key a cache
 
 # Settings of Celery's own Redis backend, by the redis-py argument that each one sets.
 TUNING = {
@@ -131,7 +131,7 @@ def _retrying(conf: Any) -> dict[str, float]:
         retries, pause = policy["max_retries"], policy["interval_max"]
         pauses = inf if retries is None else float(retries) * float(pause)
         return {"retry_for": min(pauses, float(policy.get("timeout") or inf))}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ConfigError(f"retry_policy must be a dict of numbers, not {given!r}.") from None
 
 

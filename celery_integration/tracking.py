@@ -43,9 +43,7 @@ REPLACED = "Replaced by new task"  # why `Task.replace` raises `Ignore`; the id 
 OPTIONS_AS_HEADERS = ("periodic_task_name", "argsrepr", "kwargsrepr")
 
 # The signals do not name the app, but its backend is called first unless the result is ignored.
-publishing: ContextVar["tuple[ResultQLBackend, str] | None"] = ContextVar(
-    "publishing", default=None
-)
+publishing: ContextVar[tuple[ResultQLBackend, str] | None] = ContextVar("publishing", default=None)
 _resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 
 
@@ -76,7 +74,7 @@ def _as_request(body: Any, headers: dict[str, Any]) -> Any:
     return request
 
 
-def _expecting(request: Any) -> "ResultQLBackend | None":
+def _expecting(request: Any) -> ResultQLBackend | None:
     expected = publishing.get()
     return expected[0] if expected and expected[1] == str(request.id) else None
 
@@ -95,7 +93,7 @@ def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
             headers[UNMASKED] = fingerprint(request)
 
 
-def _before_retry(backend: "ResultQLBackend", running: Any, retry: Any) -> None:
+def _before_retry(backend: ResultQLBackend, running: Any, retry: Any) -> None:
     if attempt := attempt_of(running):
         attempt["next_eta"] = retry.eta
     if backend.extended:  # Celery drops the caller's masks
@@ -127,7 +125,7 @@ def _after_publish(body: Any, headers: Any, exchange: Any, routing_key: Any, **_
     _record(backend, request)
 
 
-def _record(backend: "ResultQLBackend", request: Any) -> None:
+def _record(backend: ResultQLBackend, request: Any) -> None:
     store, task_id = backend.store, str(request.id)
     if time.monotonic() < _resting_until.get(store, 0):
         return

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import chain
+from itertools import batched, chain
 
 from redis.exceptions import ResponseError
 
@@ -23,7 +23,7 @@ from resultql.storage.record import Row, from_micros, to_text
 from resultql.storage.schema import VERSION
 from resultql.storage.scripts import Command
 from resultql.storage.server import BROKEN, ELSEWHERE, Connection
-from resultql.storage.table import FETCH_STEP, batched
+from resultql.storage.table import FETCH_STEP
 
 from . import queries
 from .source import Source
@@ -97,7 +97,7 @@ class _Listener:
         finally:
             connection.disconnect()
 
-    def _heard(self, connection: Connection) -> Iterator[list[str]]:
+    def _heard(self, connection: Connection) -> Iterator[Sequence[str]]:
         """The reply to a PING comes after all that was published before it was sent."""
         after_tag = self._home.records.partition(b"}")[2]
         while True:
@@ -117,7 +117,7 @@ class _Listener:
                     if time.monotonic() > due:
                         break
 
-    def _missed(self) -> Iterator[list[str]]:
+    def _missed(self) -> Iterator[Sequence[str]]:
         source, schema = self._source, self._table.schema
         since = ir.Compare(
             ir.Op.GE, source.scan.column(schema.order), ir.Literal(self._heard_until)

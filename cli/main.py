@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,6 @@ from .failures import Exit, Failure, translated
 if TYPE_CHECKING:
     from .source import Source
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 TABLE_ROWS = 50
 
@@ -29,7 +28,7 @@ Exit codes:
 """
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def _together[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -104,7 +103,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
-def _source(groups: bool = False) -> "Source":
+def _source(groups: bool = False) -> Source:
     from .source import locate
 
     return locate(groups=groups, **click.get_current_context().ensure_object(dict))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import batched, islice
 
 import click
 from rich.cells import cell_len
@@ -15,7 +15,6 @@ from rich.text import Text
 
 from resultql.celery_integration import export
 from resultql.storage.record import Row
-from resultql.storage.table import batched
 
 from .source import PAYLOADS, Source
 
@@ -55,7 +54,7 @@ class Printer:
         self,
         source: Source,
         names: Sequence[str],
-        batches: Iterable[list[Row]],
+        batches: Iterable[Sequence[Row]],
         limit: int | None = None,
     ) -> int:
         """Each batch is on the screen before the next is asked for."""
@@ -72,7 +71,9 @@ class Printer:
     def print_one(self, source: Source, row: Row) -> None:
         self.write(source, list(row), [row], header=True)
 
-    def write(self, source: Source, names: Sequence[str], rows: list[Row], header: bool) -> None:
+    def write(
+        self, source: Source, names: Sequence[str], rows: Sequence[Row], header: bool
+    ) -> None:
         raise NotImplementedError
 
 
@@ -82,7 +83,9 @@ class Export(Printer):
     def __init__(self, lines: Callable[..., Iterator[str]], header_lines: int) -> None:
         self._lines, self._header_lines = lines, header_lines
 
-    def write(self, source: Source, names: Sequence[str], rows: list[Row], header: bool) -> None:
+    def write(
+        self, source: Source, names: Sequence[str], rows: Sequence[Row], header: bool
+    ) -> None:
         text = "".join(islice(self._lines(rows, names), 0 if header else self._header_lines, None))
         click.echo((_harmless(text) if sys.stdout.isatty() else text).encode(), nl=False)
 
@@ -97,7 +100,9 @@ class ForPeople(Printer):
         fitting = [name for name, width in USUAL_COLUMNS.items() if width <= self._room]
         return [source.scan.schema.key, *(name for name in fitting if name in source.fields)]
 
-    def write(self, source: Source, names: Sequence[str], rows: list[Row], header: bool) -> None:
+    def write(
+        self, source: Source, names: Sequence[str], rows: Sequence[Row], header: bool
+    ) -> None:
         if not rows:
             return
         columns = [self._column(source, name, rows, header) for name in names]
@@ -118,7 +123,7 @@ class ForPeople(Printer):
             self._console.print(folded)
         self._show(captured.get())
 
-    def _column(self, source: Source, name: str, rows: list[Row], header: bool) -> list[str]:
+    def _column(self, source: Source, name: str, rows: Sequence[Row], header: bool) -> list[str]:
         """Its cells, coloured and padded to one width."""
         sample = _sample(rows, name)
         title = f"{name} ({source.zone})" if isinstance(sample, datetime) else name
@@ -181,7 +186,7 @@ def _one_line(text: str) -> str:
     return _harmless(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def _sample(rows: list[Row], name: str) -> object:
+def _sample(rows: Sequence[Row], name: str) -> object:
     return next((row[name] for row in rows if row[name] is not None), None)
 
 

@@ -147,7 +147,7 @@ def _from_django(module: str) -> tuple[Config, str]:
 def _zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         known = {each.lower(): each for each in available_timezones()}
     if (key := name.strip().lower()) in known:
         return ZoneInfo(known[key])

@@ -42,16 +42,16 @@ class Test:
 
 @dataclass(frozen=True)
 class AllOf:
-    parts: tuple["Condition", ...]
+    parts: tuple[Condition, ...]
 
 
 @dataclass(frozen=True)
 class AnyOf:
-    parts: tuple["Condition", ...]
+    parts: tuple[Condition, ...]
 
 
-Leaf = Values | Interval | Test
-Condition = Leaf | AllOf | AnyOf
+type Leaf = Values | Interval | Test
+type Condition = Leaf | AllOf | AnyOf
 
 EVERYTHING, NOTHING = AllOf(()), AnyOf(())
 

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 from operator import itemgetter
-from typing import TypeVar
 
 from resultql.storage.errors import Stale
 from resultql.storage.record import Row
@@ -18,8 +17,6 @@ from . import evaluator, explaining, ir
 from .planner import Planner, Source
 from .plans import Overrun, Plan, run_plainly
 from .rewrites import rewrite
-
-T = TypeVar("T")
 
 slow_query_log = logging.getLogger("resultql.slow_query")
 
@@ -106,7 +103,7 @@ def explain(
     return report.json() if format.lower() == "json" else report.text()
 
 
-def _attempt(planner: Planner, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
+def _attempt[T](planner: Planner, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
     """Plan and run, and start again if the ground shifts or a hopeful plan does not pay off."""
     restarts = 0
     while True:

@@ -118,7 +118,7 @@ def combine(inputs: Sequence[Iterable[Row]], query: ir.Combine) -> Iterator[Row]
     def as_tuples(rows: Iterable[Row], source: ir.Relation) -> Iterator[tuple[Any, ...]]:
         return (tuple([row[name] for name in source.output]) for row in rows)
 
-    first, *others = map(as_tuples, inputs, query.inputs)
+    first, *others = map(as_tuples, inputs, query.inputs, strict=True)
     result: Iterable[tuple[Any, ...]] = chain(first, *others)
     if query.op is ir.SetOp.UNION:
         result = dict.fromkeys(result)

@@ -13,7 +13,7 @@ from . import ir, printing
 from .evaluator import inputs_of
 from .plans import Plan
 
-Tree = dict[str, Any]
+type Tree = dict[str, Any]
 
 
 @dataclass

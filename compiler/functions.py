@@ -15,7 +15,7 @@ from typing import Any
 from . import text
 from .types import NUMBERS, Function, Type, common_type
 
-Rule = Callable[..., Type | None]
+type Rule = Callable[..., Type | None]
 BOOLEAN, INTEGER, REAL, TEXT = Type.BOOLEAN, Type.INTEGER, Type.REAL, Type.TEXT
 TIMESTAMP, LOCAL, DATE, TIME = Type.TIMESTAMP, Type.LOCAL, Type.DATE, Type.TIME
 DURATION = Type.DURATION

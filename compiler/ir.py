@@ -36,7 +36,7 @@ from .types import NUMBERS, Function, Type, common_type, type_of, types_of
 @dataclass(frozen=True)
 class Expr(Node):
     type: Type = field(init=False, repr=False, compare=False)
-    columns: frozenset["Column"] = field(init=False, repr=False, compare=False)  # that it reads
+    columns: frozenset[Column] = field(init=False, repr=False, compare=False)  # that it reads
     depth: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -281,7 +281,7 @@ class Measure(Node):
         vars(self).update(type=result)
 
 
-Named = tuple[tuple[str, Expr], ...]
+type Named = tuple[tuple[str, Expr], ...]
 
 # Relations
 

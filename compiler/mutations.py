@@ -1,12 +1,13 @@
 """UPDATE and DELETE: find the rows by a query, then change each only if it still matches."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import batched
 
 from resultql.storage.changes import Change, if_version
 from resultql.storage.record import Row
 from resultql.storage.schema import VERSION
 from resultql.storage.store import Store
-from resultql.storage.table import Table, batched
+from resultql.storage.table import Table
 
 from . import engine, ir
 from .scalars import meaning
@@ -21,7 +22,7 @@ def update(store: Store, table: Table, where: ir.Expr, values: Mapping[str, ir.E
     # The ids come first, since a changed row could move ahead of the search and be met again.
     ids = [row[key] for row in _matching(store, table, where, ())]
     changed = 0
-    for pending in batched(ids, BATCH):
+    for pending in map(list, batched(ids, BATCH)):
         while rows := _still_matching(table, where, pending, fields):
             changes = [
                 Change(
@@ -41,7 +42,7 @@ def delete(store: Store, table: Table, where: ir.Expr) -> int:
     """Returns how many rows were removed. Memory does not grow with their number."""
     key, fields = table.schema.key, _fields(where)
     removed = 0
-    for rows in batched(_matching(store, table, where, (VERSION.name,)), BATCH):
+    for rows in map(list, batched(_matching(store, table, where, (VERSION.name,)), BATCH)):
         while rows:
             versions = {row[key]: row[VERSION.name] for row in rows}
             gone = table.remove_versions(versions)

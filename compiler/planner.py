@@ -47,7 +47,7 @@ class Source:
     limit: int | None = None
 
     @classmethod
-    def of(cls, query: ir.Relation) -> "Source | None":
+    def of(cls, query: ir.Relation) -> Source | None:
         predicate: ir.Expr = ir.TRUE
         order: tuple[ir.SortKey, ...] = ()
         offset, limit = 0, None

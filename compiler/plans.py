@@ -14,7 +14,7 @@ from . import evaluator, ir, printing
 from .scalars import meaning
 
 # Runs an input. ANALYZE passes one that also measures it.
-Runner = Callable[["Plan"], Iterable[Any]]
+type Runner = Callable[[Plan], Iterable[Any]]
 
 
 class Overrun(Exception):
@@ -30,8 +30,8 @@ class Plan:
 
     rows: float  # estimated
     cost: float  # estimated, with that of its inputs
-    inputs: tuple["Plan", ...] = ()
-    rejected: list["Plan"] = field(default_factory=list)  # the dearer ways to the same rows
+    inputs: tuple[Plan, ...] = ()
+    rejected: list[Plan] = field(default_factory=list)  # the dearer ways to the same rows
     partitions: int = 1  # that it asks at once, and whose answers it merges
 
     def run(self, run: Runner) -> Iterable[Any]:
@@ -44,7 +44,7 @@ class Plan:
         """The commands that it sends, or why it runs in memory."""
         return []
 
-    def walk(self) -> Iterator["Plan"]:
+    def walk(self) -> Iterator[Plan]:
         yield self
         for each in self.inputs:
             yield from each.walk()

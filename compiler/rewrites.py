@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime, time
-from typing import Any, TypeVar
+from typing import Any
 
 from . import calendar, ir
 from .calendar import Part, Unit
@@ -11,8 +11,7 @@ from .ir import Op
 from .scalars import meaning
 from .tree import Node
 
-N = TypeVar("N", bound=Node)
-Rule = Callable[[Any], Node | None]
+type Rule = Callable[[Any], Node | None]
 
 _NEGATED = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
 _MIRRORED = {Op.EQ: Op.EQ, Op.NE: Op.NE, Op.LT: Op.GT, Op.GT: Op.LT, Op.LE: Op.GE, Op.GE: Op.LE}
@@ -87,7 +86,7 @@ def calendar_to_interval(node: ir.Compare) -> Node | None:
             case _:
                 return None
         bounds = [calendar.instant_of(at, zone) for at in (start, calendar.next_start(unit, start))]
-    except (ValueError, OverflowError):  # beyond the calendar
+    except ValueError, OverflowError:  # beyond the calendar
         return None
     if None in bounds:  # the clocks changed just then, so the unit is not one stretch of time
         return None
@@ -168,7 +167,7 @@ RULES: list[tuple[type[Node], Rule]] = [
 ]
 
 
-def rewrite(node: N, rules: list[tuple[type[Node], Rule]] = RULES) -> N:
+def rewrite[N: Node](node: N, rules: list[tuple[type[Node], Rule]] = RULES) -> N:
     """Apply the rules, from the leaves up, until none applies."""
 
     def visit(part: Any) -> Any:

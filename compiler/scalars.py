@@ -14,7 +14,7 @@ from .errors import EvaluationError
 from .text import upper
 from .types import Type
 
-Scalar = Callable[[Row], Any]
+type Scalar = Callable[[Row], Any]
 
 COMPARISONS: dict[ir.Op, Callable[[Any, Any], Any]] = {
     ir.Op.EQ: operator.eq,

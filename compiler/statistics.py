@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from resultql.storage.census import take_census
 from resultql.storage.keys import Partition
@@ -28,8 +27,6 @@ from .conditions import (
 from .errors import EvaluationError
 from .rewrites import is_volatile
 from .scalars import meaning
-
-AnIndex = TypeVar("AnIndex", bound=Index)
 
 MAX_WINDOWS = 32  # date ranges that are counted; any more are guessed
 MAX_NAMED_VALUES = 500  # past this it is simpler to read the tag's whole dictionary
@@ -95,7 +92,7 @@ class Statistics:
         """Whether the ledgers have a column for the field."""
         return field.alias in self._held
 
-    def complete(self, kind: type[AnIndex]) -> list[tuple[Partition, AnIndex]]:
+    def complete[AnIndex: Index](self, kind: type[AnIndex]) -> list[tuple[Partition, AnIndex]]:
         """A complete index of this kind in each partition, or nothing if any lacks one."""
         found: list[tuple[Partition, AnIndex]] = []
         for each in self.census:

@@ -12,12 +12,12 @@ class Node:
 
     __match_args__: ClassVar[tuple[str, ...]]
 
-    def children(self) -> list["Node"]:
+    def children(self) -> list[Node]:
         found: list[Node] = []
         _collect([getattr(self, name) for name in self.__match_args__], found)
         return found
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         pending: list[Node] = [self]
         while pending:
             yield (node := pending.pop())
@@ -45,4 +45,4 @@ def _map(values: tuple[Any, ...], change: Callable[[Any], Any]) -> tuple[Any, ..
         else (_map(value, change) if type(value) is tuple else value)
         for value in values
     ]
-    return values if all(map(is_, changed, values)) else tuple(changed)
+    return values if all(map(is_, changed, values, strict=True)) else tuple(changed)

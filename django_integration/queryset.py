@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from django.core.exceptions import FieldError
 from django.db import IntegrityError, models
@@ -14,10 +14,8 @@ from .lowering import Scope, Search
 from .query import ResultQuery
 from .writes import Writer
 
-M = TypeVar("M", bound=models.Model)
 
-
-class ResultQuerySet(models.QuerySet[M]):
+class ResultQuerySet[M: models.Model](models.QuerySet[M]):
     query: ResultQuery
 
     def __init__(self, model: Any = None, query: Any = None, using: Any = None, hints: Any = None):

@@ -15,7 +15,7 @@ class _Encoder(DjangoJSONEncoder):
     def default(self, o: Any) -> Any:
         try:
             return super().default(o)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return safe_repr(o)
 
 

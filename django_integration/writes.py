@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import batched
 from typing import Any
 
 from django.core.exceptions import FieldError
@@ -12,14 +13,14 @@ from resultql.compiler import ir, mutations
 from resultql.compiler.scalars import meaning
 from resultql.compiler.types import Function
 from resultql.storage.changes import IF_NEW, IF_STORED, Change, Outcome
-from resultql.storage.table import batched
 
 from .errors import database_errors, refusal
 from .lowering import Scope
 from .lowering.coercion import convert, plain
 from .query import ResultQuery
 
-Values = dict[str, Any]  # by field name: a value as the store holds it, or an expression of the IR
+# By field name: a value as the store holds it, or an expression of the IR.
+type Values = dict[str, Any]
 
 
 class Writer:

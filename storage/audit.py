@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from itertools import batched
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from .layout import AnyIndex, Ledger
 from .ledger import BLOCK_PAGES, NULL, LedgerKeys, code_and_count
 from .record import pack, to_text
 from .scripts import Argument, Script, command
-from .table import STALE, Table, batched
+from .table import STALE, Table
 
 AUDIT = Script("audit")
 

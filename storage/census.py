@@ -19,7 +19,7 @@ CENSUS, SWEEP = Script("census"), Script("sweep")
 # A reader removes at most this many pages of expired rows, and leaves the rest to later ones.
 SWEEP_STEPS = 16
 
-Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values or all
+type Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values or all
 
 
 @dataclass

@@ -115,7 +115,7 @@ def _aliases(schema: Schema, names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(schema.by_name[name].alias for name in names)
 
 
-AnyIndex = Ledger | Markers | Search
+type AnyIndex = Ledger | Markers | Search
 
 
 def wanted(config: Config, schema: Schema) -> tuple[AnyIndex, ...]:

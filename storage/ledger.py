@@ -18,8 +18,8 @@ INTERSECT = Script("intersect")
 PAGE_ROWS, BLOCK_PAGES = 128, 128
 MARK, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
 
-Window = tuple[int, int]  # scores, both inclusive
-SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
+type Window = tuple[int, int]  # scores, both inclusive
+type SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
 
 
 class Located:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import batched
 from urllib.parse import unquote_to_bytes
 
 from . import ledger
@@ -10,7 +11,7 @@ from .keys import Partition
 from .layout import Markers
 from .record import from_micros, to_bytes, to_text
 from .scripts import Script, command
-from .table import Table, batched
+from .table import Table
 
 CONFIRM = Script("confirm")
 

@@ -9,7 +9,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import batched, chain
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ from .keys import Partition
 from .layout import AnyIndex, Layout, Search
 from .record import to_bytes, to_micros, to_text
 from .scripts import Script, command
-from .table import STALE, Table, batched
+from .table import STALE, Table
 from .upkeep import script_for
 
 RELAYOUT = Script("relayout")
@@ -27,7 +27,7 @@ RELAYOUT = Script("relayout")
 REINDEX_STEP = 48
 UNLINK_STEP = 100
 
-Indexes = tuple[AnyIndex, ...]
+type Indexes = tuple[AnyIndex, ...]
 
 
 def rebuild(table: Table, progress: Callable[[int], object] = lambda rows: None) -> int:

@@ -14,7 +14,7 @@ import msgpack
 from .errors import BadValue
 from .schema import OWN_ID, Field, Kind, Role
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)

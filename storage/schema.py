@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-Derivation = tuple[str, Callable[[str], str | None]]  # from which field, and how
+type Derivation = tuple[str, Callable[[str], str | None]]  # from which field, and how
 
 OWN_ID = "<the record's own id>"
 
@@ -80,7 +80,7 @@ class Schema:
     def having(self, role: Role) -> list[Field]:
         return [field for field in self.fields if field.role is role]
 
-    def with_tags(self, names: tuple[str, ...]) -> "Schema":
+    def with_tags(self, names: tuple[str, ...]) -> Schema:
         custom = (Field(name, f"t_{name}", role=Role.TAG) for name in names)
         return replace(self, fields=(*self.fields, *custom))
 

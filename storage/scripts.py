@@ -6,7 +6,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-Argument = bytes | str | int | float
+type Argument = bytes | str | int | float
 
 _INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
 _HOLE = re.compile(r"\$(\w+)|^--for (\w+)\n(.*?)^--end \2$", re.MULTILINE | re.DOTALL)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 from hiredis import pack_command
 from redis import exceptions
@@ -24,8 +24,8 @@ from .scripts import Command
 from .topology import Connection as Connection
 from .topology import Node, Topology, masked
 
-T = TypeVar("T")
-Pending = Callable[[], T]  # a request that has been sent. Call it once, for the answer.
+# A request that has been sent. Call it once, for the answer.
+type Pending[T] = Callable[[], T]
 
 # The link broke, or the server is loading.
 BROKEN = (exceptions.ConnectionError, exceptions.TimeoutError)
@@ -239,7 +239,7 @@ class Server:
         return Unavailable(f"Redis at {self.address} is unavailable: {reason}")
 
 
-def one_ahead(requests: Iterable[Pending[T]]) -> Iterator[T]:
+def one_ahead[T](requests: Iterable[Pending[T]]) -> Iterator[T]:
     """Each answer, with the next request under way while the caller deals with it."""
     for pending, _ in pairwise(chain(requests, [None])):
         assert pending

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
-from typing import TypeVar
+from itertools import batched
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -19,8 +18,7 @@ from .scripts import Argument, Command, Script, command
 from .server import Pending, Server
 from .writers import Writer
 
-T = TypeVar("T")
-Steps = list[tuple[Partition, list[str]]]
+type Steps = list[tuple[Partition, Sequence[str]]]
 
 REMOVE, FETCH, SCAN = Script("remove"), Script("fetch"), Script("scan")
 
@@ -32,11 +30,6 @@ PIPELINE = 500
 STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 ANY_VERSION, NO_RECORD = "", "missing"
 OUTCOMES = {outcome.value: outcome for outcome in Outcome}
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(islice(iterator, size)), [])
 
 
 class Table:
@@ -152,7 +145,7 @@ class Table:
         """
         packed = [change.packed(self.schema) for change in changes]
         outcomes: dict[int, Outcome] = {}
-        for pending in batched(range(len(packed)), PIPELINE):
+        for pending in map(list, batched(range(len(packed)), PIPELINE)):
             while pending:
                 shares: dict[Writer, dict[int, bytes]] = {}
                 for at in pending:
@@ -228,7 +221,9 @@ class Table:
                     "numbers of partitions. Remove them, or choose another KEY_PREFIX."
                 )
             if all(found):
-                self._writers = list(map(partial(Writer, self._ttl), partitions, texts))
+                self._writers = list(
+                    map(partial(Writer, self._ttl), partitions, texts, strict=True)
+                )
                 return partitions
             if not any(found) and self.schema is not GROUPS:
                 # Only a scan of every key shows that a table without a layout is empty. Groups may
@@ -261,5 +256,5 @@ def _steps(ids: Iterable[str], partitions: Sequence[Partition], size: int) -> St
     return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
 
-def _home(id: bytes, partitions: Sequence[T]) -> T:
+def _home[T](id: bytes, partitions: Sequence[T]) -> T:
     return partitions[crc32(id) % len(partitions)]

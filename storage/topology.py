@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from redis import ConnectionPool, exceptions
@@ -22,9 +22,8 @@ from redis.retry import Retry
 from .config import PARSERS, Config
 from .errors import ConfigError, Refused
 
-T = TypeVar("T")
-Connection = Any  # redis-py's connection classes are untyped
-Arguments = dict[str, Any]
+type Connection = Any  # redis-py's connection classes are untyped
+type Arguments = dict[str, Any]
 
 DEFAULTS: Arguments = {"socket_connect_timeout": 2.0, "socket_timeout": 10.0}
 # Replies are read as RESP2 bytes, and retrying is `Server`'s job.
@@ -184,7 +183,7 @@ class Topology:
             )
         self.clustered = mode == "cluster"
 
-    def _first_answer(self, ask: Callable[[Node, float | None], T], timeout: float | None) -> T:
+    def _first_answer[T](self, ask: Callable[[Node, float | None], T], timeout: float | None) -> T:
         *others, last = guides = self._guides
         for position, guide in enumerate(others):
             with suppress(exceptions.RedisError):

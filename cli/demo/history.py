@@ -4,7 +4,7 @@ import json
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, batched
 from math import cos, tau
 from random import Random
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from uuid import UUID
 from resultql.storage.changes import Change
 from resultql.storage.record import Row
 from resultql.storage.schema import TASKS
-from resultql.storage.table import PIPELINE, Table, batched
+from resultql.storage.table import PIPELINE, Table
 
 # An area of the shop, its queue, and what its tasks work on.
 AREAS = (

@@ -42,8 +42,8 @@ from ..statistics import Statistics
 from .base import Access, Backend, Selection, Summary
 from .columns.texts import needle_of
 
-Parts = list[bytes]  # of a name: the tags, the date, the id
-Marker = tuple[MarkerKeys, bytes, Parts]
+type Parts = list[bytes]  # of a name: the tags, the date, the id
+type Marker = tuple[MarkerKeys, bytes, Parts]
 
 
 class Names:

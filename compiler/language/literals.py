@@ -27,7 +27,7 @@ _TIME = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?\s*(z|[+-]\d\d(?:
 _DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 _TICK = timedelta(microseconds=1)
 
-Period = tuple[datetime, datetime]  # from its start up to, but without, its end
+type Period = tuple[datetime, datetime]  # from its start up to, but without, its end
 
 
 def number(value: Value) -> int:

@@ -45,17 +45,17 @@ class Word:
 
 @dataclass(frozen=True)
 class Not:
-    operand: "Query"
+    operand: Query
 
 
 @dataclass(frozen=True)
 class All:
-    operands: tuple["Query", ...]
+    operands: tuple[Query, ...]
 
 
 @dataclass(frozen=True)
 class Either:
-    operands: tuple["Query", ...]
+    operands: tuple[Query, ...]
 
 
-Query = Test | Word | Not | All | Either
+type Query = Test | Word | Not | All | Either

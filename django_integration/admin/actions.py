@@ -1,6 +1,7 @@
 """Actions on a selection. Each has its own permission, and asks first."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
@@ -20,7 +21,6 @@ from resultql.celery_integration.export import csv_lines, json_lines
 from resultql.celery_integration.rerun import CannotRerun, rerun
 from resultql.django_integration.conf import get_store
 from resultql.storage.schema import READY_STATES
-from resultql.storage.table import batched
 
 from .changelist import without_payloads
 from .selection import Selection
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from .base import ResultAdmin
     from .tasks import TaskResultAdmin
 
-Rows = QuerySet[Any]
-Reply = HttpResponseBase | None
+type Rows = QuerySet[Any]
+type Reply = HttpResponseBase | None
 
 MAX_SENT = 10_000  # tasks revoked or run again in one request
 MAX_LOGGED = 1_000  # deleted rows that get an entry each in the admin's log
@@ -41,7 +41,7 @@ EXPORT_STEP = 100
 @admin.action(
     permissions=["bulk_delete"], description=gettext_lazy("Delete selected %(verbose_name_plural)s")
 )
-def delete_selected(model_admin: "ResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
+def delete_selected(model_admin: ResultAdmin, request: HttpRequest, rows: Rows) -> Reply:
     """In place of Django's action, which loads every row."""
     selection = Selection(model_admin, request, rows)
     if type(model_admin).has_delete_permission is not admin.ModelAdmin.has_delete_permission:
@@ -70,7 +70,7 @@ def delete_selected(model_admin: "ResultAdmin", request: HttpRequest, rows: Rows
 
 
 @admin.action(permissions=["revoke"], description=gettext_lazy("Revoke selected tasks"))
-def revoke_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
+def revoke_selected(model_admin: TaskResultAdmin, request: HttpRequest, rows: Rows) -> Reply:
     """The workers record the new state: only they know whether the order came in time."""
     unfinished = rows.exclude(status__in=sorted(READY_STATES))
     # A task that reports progress keeps changing, and is still the one that was chosen.
@@ -101,7 +101,7 @@ def revoke_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: 
 
 
 @admin.action(permissions=["rerun"], description=gettext_lazy("Run selected tasks again"))
-def rerun_selected(model_admin: "TaskResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
+def rerun_selected(model_admin: TaskResultAdmin, request: HttpRequest, rows: Rows) -> Reply:
     selection = Selection(model_admin, request, rows)
     if not (tasks := _confirmed_tasks(selection)):
         question = ngettext_lazy(
@@ -145,7 +145,7 @@ def _confirmed_tasks(selection: Selection) -> list[Any]:
     return tasks if len(tasks) <= MAX_SENT else []
 
 
-def _connected_app(model_admin: "TaskResultAdmin", request: HttpRequest) -> Any:
+def _connected_app(model_admin: TaskResultAdmin, request: HttpRequest) -> Any:
     """Tries the broker first, since Celery would retry a control message without end."""
     app = model_admin.get_celery_app(request)
     with app.connection_for_write() as connection:
@@ -157,17 +157,17 @@ def _log(request: HttpRequest, tasks: list[Any], what: str) -> None:
     LogEntry.objects.log_actions(request.user.pk, tasks, CHANGE, what)  # type: ignore[arg-type]
 
 
-def _report_broker(model_admin: "ResultAdmin", request: HttpRequest, error: Exception) -> None:
+def _report_broker(model_admin: ResultAdmin, request: HttpRequest, error: Exception) -> None:
     model_admin.message_user(request, _("The broker is unavailable: %s") % error, messages.ERROR)
 
 
 @admin.action(permissions=["export"], description=gettext_lazy("Export selected as CSV"))
-def export_csv(model_admin: "ResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
+def export_csv(model_admin: ResultAdmin, request: HttpRequest, rows: Rows) -> Reply:
     return _export(Selection(model_admin, request, rows), csv_lines, "csv", "text/csv")
 
 
 @admin.action(permissions=["export"], description=gettext_lazy("Export selected as JSON Lines"))
-def export_json_lines(model_admin: "ResultAdmin", request: HttpRequest, rows: Rows) -> Reply:
+def export_json_lines(model_admin: ResultAdmin, request: HttpRequest, rows: Rows) -> Reply:
     return _export(Selection(model_admin, request, rows), json_lines, "jsonl", "application/jsonl")
 
 

@@ -15,7 +15,7 @@ from resultql.celery_integration.payloads import readable
 from resultql.django_integration.models import TaskResult
 from resultql.storage.schema import READY_STATES
 
-Display = Callable[[Any], str]
+type Display = Callable[[Any], str]
 
 NOTHING = "-"
 MAX_SHOWN = 20_000  # characters of one value

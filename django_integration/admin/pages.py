@@ -19,7 +19,7 @@ from resultql.django_integration.traces import described
 from resultql.storage.errors import BadValue, StoreError, Unavailable
 from resultql.storage.server import patience
 
-View = Callable[..., HttpResponseBase]
+type View = Callable[..., HttpResponseBase]
 
 EXPLAIN = "_explain"
 PATIENCE = 1.0  # seconds

@@ -31,7 +31,7 @@ class Selection:
 
     def __init__(
         self,
-        admin: "ResultAdmin",
+        admin: ResultAdmin,
         request: HttpRequest,
         rows: QuerySet[Any],
         pinned_by: str = "date_done",

@@ -54,7 +54,7 @@ def timeline(task: Any) -> list[Event]:
     ]
 
 
-def relatives(admin: "ResultAdmin", request: HttpRequest, task: Any) -> dict[str, list[Link]]:
+def relatives(admin: ResultAdmin, request: HttpRequest, task: Any) -> dict[str, list[Link]]:
     """By relation. Only tasks that this admin would show the user get a link."""
     visible, own_id = without_payloads(admin.get_queryset(request)), unspell(task.pk)
 

@@ -1,10 +1,11 @@
 """Writing a source's rows to the store, unless the store has a state as new."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from enum import Enum, auto
+from itertools import batched
 from typing import Any, NamedTuple, Protocol
 
 from celery import states
@@ -14,7 +15,7 @@ from resultql.storage.changes import IF_NEW, Change, if_version
 from resultql.storage.errors import BadValue
 from resultql.storage.record import Row
 from resultql.storage.schema import VERSION, Schema
-from resultql.storage.table import Table, batched
+from resultql.storage.table import Table
 
 BATCH, WRITERS = 1000, 3
 UNFIT = (BadValue, TypeError)  # the second from deriving a field from what is not text
@@ -50,7 +51,7 @@ class Fate(Enum):
     EXPIRED = auto()  # besides being imported
 
 
-Tally = Counter[Fate]
+type Tally = Counter[Fate]
 
 
 class Loader:
@@ -65,7 +66,7 @@ class Loader:
 
     def load(self, rows: Iterable[Found | Unreadable], advance: Callable[[int], None]) -> Tally:
         """A few batches are under way at once, so that Redis need not wait for the source."""
-        tally = Tally()
+        tally = Counter[Fate]()
         under_way: deque[Future[Tally]] = deque()
         with ThreadPoolExecutor(WRITERS) as writers:
             for batch in batched(rows, BATCH):
@@ -75,8 +76,8 @@ class Loader:
                 advance(len(batch))
             return sum((each.result() for each in under_way), tally)
 
-    def _load_batch(self, batch: list[Found | Unreadable]) -> Tally:
-        tally, pending = Tally(), {}
+    def _load_batch(self, batch: Sequence[Found | Unreadable]) -> Tally:
+        tally, pending = Counter[Fate](), {}
         for row in batch:
             if isinstance(row, Found):
                 pending[row.id] = row.values

@@ -41,7 +41,7 @@ class SqlTables:
             rows = everything.values_list(*names)
             try:
                 fetched = list(rows.filter(id__range=(ids[0], ids[-1])))
-            except (ValueError, DatabaseError):
+            except ValueError, DatabaseError:
                 fetched = []
                 for id in ids:
                     try:

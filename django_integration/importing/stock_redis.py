@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import batched
 from typing import Any
 
 from celery import states
@@ -18,7 +19,7 @@ from resultql.storage.config import Config
 from resultql.storage.keys import glob_escape
 from resultql.storage.record import to_bytes, to_text
 from resultql.storage.schema import GROUPS, TASKS, Role, Schema
-from resultql.storage.table import SCAN_STEP, batched
+from resultql.storage.table import SCAN_STEP
 from resultql.storage.topology import connection_arguments, masked
 
 from .loader import Found, SourceError, Unreadable

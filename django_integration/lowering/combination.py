@@ -19,7 +19,7 @@ OPERATIONS = {
 }
 
 
-def lower_query(query: Any) -> "Select | Combination":
+def lower_query(query: Any) -> Select | Combination:
     return Combination(query) if query.combinator else Select(query)
 
 
@@ -101,7 +101,7 @@ def _aligned(sides: list[ir.Relation]) -> tuple[ir.Relation, ...]:
 
     def align(side: ir.Relation) -> ir.Relation:
         columns = list(side.output.values())
-        exprs = list(map(convert, columns, types))
+        exprs = list(map(convert, columns, types, strict=True))
         same = exprs == columns
         return side if same else ir.Project(side, tuple(zip(side.output, exprs, strict=True)))
 

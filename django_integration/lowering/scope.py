@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models.expressions import Col, Ref
 
@@ -14,14 +14,13 @@ from ..conf import get_store
 from ..errors import correlated, refusal
 from ..fields import KeyAlias
 
-Rule = Callable[["Scope", Any], ir.Expr]
-R = TypeVar("R", bound=Rule)
+type Rule = Callable[[Scope, Any], ir.Expr]
 
 # By exact class: a subclass may write any SQL, so its parent's meaning cannot be assumed.
 RULES: dict[type, Rule] = {}
 
 
-def lowers(*classes: type) -> Callable[[R], R]:
+def lowers[R: Rule](*classes: type) -> Callable[[R], R]:
     def register(rule: R) -> R:
         RULES.update(dict.fromkeys(classes, rule))
         return rule

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from itertools import count
+from itertools import batched, count
 
 from resultql.compiler import engine, fetching, ir, planner
 from resultql.compiler.backends.columns import reading, selecting
@@ -38,7 +38,7 @@ def take_small_steps(monkeypatch):
 
 def load_scattered(store, rows):
     """Store the rows over several pages and blocks, as if many between them had gone."""
-    for number, some in enumerate(table.batched(rows, 3)):
+    for number, some in enumerate(batched(rows, 3)):
         load(store, some)
         partitions = store.tasks.partitions
         for partition, layout in zip(partitions, store.tasks.layouts(partitions), strict=True):

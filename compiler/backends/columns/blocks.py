@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from resultql.storage.layout import Ledger
 from resultql.storage.ledger import BLOCK_PAGES, PAGE_ROWS
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 NULL = np.iinfo(np.int64).min  # in an array of numbers
 DEADLINE, PLACE = "<deadline>", "<place>"

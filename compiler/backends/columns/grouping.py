@@ -34,7 +34,7 @@ class Grouping:
     size: int = 1
     parts: tuple[tuple[Array | None, list[Any]], ...] = ()  # how to read a number's keys back
 
-    def by(self, key: Coded) -> "Grouping":
+    def by(self, key: Coded) -> Grouping:
         width = len(key.values)
         numbers = key.codes
         if self.numbers is not None:  # in the narrowest type, which is the quickest
@@ -48,7 +48,7 @@ class Grouping:
         used, numbers = np.unique(numbers, return_inverse=True)
         return Grouping(self.rows, numbers, len(used), (*self.parts, (used, key.values)))
 
-    def where(self, mask: Array) -> "Grouping":
+    def where(self, mask: Array) -> Grouping:
         numbers = None if self.numbers is None else self.numbers[mask]
         return replace(self, rows=int(np.count_nonzero(mask)), numbers=numbers)
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import batched, chain, groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from resultql.storage.ledger import BLOCK_PAGES, PAGE_ROWS, LedgerKeys, Window
 from resultql.storage.record import to_text
 from resultql.storage.schema import Field
 from resultql.storage.server import Pending, one_ahead
-from resultql.storage.table import batched
 
 from ... import costs, ir
 from ...scalars import meaning
@@ -29,8 +28,8 @@ PARTITION_SHIFT = 48  # an address is a partition's number and a place in it
 
 # What is worked out from a text column and kept with the block: a test, or the bare column for
 # the numbers that sort it.
-Memos = dict[ir.Expr, Field]
-Pages = list[bytes | None]
+type Memos = dict[ir.Expr, Field]
+type Pages = Sequence[bytes | None]
 
 
 @dataclass
@@ -57,11 +56,11 @@ class Batch:
                 self._joined[name] = np.concatenate([each[name] for each in self.memos])
         return self._joined[name] if self.chosen is None else self._joined[name].take(self.chosen)
 
-    def where(self, mask: Array) -> "Batch":
+    def where(self, mask: Array) -> Batch:
         chosen = np.flatnonzero(mask) if self.chosen is None else self.chosen[mask]
         return replace(self, chosen=chosen)
 
-    def unexpired(self) -> "Batch":
+    def unexpired(self) -> Batch:
         if all(block.first_deadline >= self.census.now for block in self.blocks):
             return self
         return self.where(self.column(DEADLINE) >= self.census.now)
@@ -113,7 +112,7 @@ class Reader:
                     yield Batch(census, blocks)
 
     def _current(
-        self, keys: LedgerKeys, numbers: list[int], versions: dict[int, bytes]
+        self, keys: LedgerKeys, numbers: Sequence[int], versions: dict[int, bytes]
     ) -> list[Block]:
         cached = cache.blocks(keys.stem)
         blocks = {n: cached[n] for n in numbers if n in cached and cached[n].version == versions[n]}

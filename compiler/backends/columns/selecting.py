@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import batched, islice
 
 import numpy as np
 
 from resultql.storage.ledger import PAGE_ROWS
 from resultql.storage.schema import Field, Role
-from resultql.storage.table import batched
 
 from ... import costs, ir, printing
 from ...conditions import restrict

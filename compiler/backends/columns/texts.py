@@ -93,7 +93,7 @@ class Entries:
                 at = at[self.words[at + offset] | mask == _word(sought[offset:]) | mask]
         return at
 
-    def _folded_beyond_ascii(self, sought: str) -> "Entries":
+    def _folded_beyond_ascii(self, sought: str) -> Entries:
         """With each letter outside ASCII that folds to one in `sought` replaced by that."""
         pages = self.pages
         for letter in set(sought):

@@ -35,8 +35,8 @@ class Coded(NamedTuple):
     values: list[Any]  # by code; two codes may have the same
 
 
-Vector = Callable[[Batch], Array]
-CodedVector = Callable[[Batch], Coded]
+type Vector = Callable[[Batch], Array]
+type CodedVector = Callable[[Batch], Coded]
 
 TO_NUMBER: dict[Type, Callable[[Any], int]] = {
     Type.INTEGER: int,

@@ -14,7 +14,7 @@ from .queries import between, both
 
 STEP = 2000
 
-Hit = tuple[int, bytes]  # sort key and id
+type Hit = tuple[int, bytes]  # sort key and id
 
 
 def walk(

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any
 
 from resultql.storage import ledger
 from resultql.storage.ledger import SetName, Window
 from resultql.storage.record import Row, from_micros
 from resultql.storage.schema import Field, Role
-from resultql.storage.table import batched
 
 from ... import costs, printing
 from ...conditions import EVERYTHING, NOTHING, Condition, Values, all_of, leaves

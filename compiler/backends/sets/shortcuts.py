@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import Any
 
 from resultql.storage import ledger
 from resultql.storage.ledger import SetName
 from resultql.storage.record import to_bytes
-from resultql.storage.table import batched, by_partition
+from resultql.storage.table import by_partition
 
 from ... import costs, printing
 from ...conditions import Values, all_of, conjuncts, named_ids

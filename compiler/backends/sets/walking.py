@@ -36,7 +36,7 @@ from .algebra import Union, is_window, named, split_window, unions
 
 STEP = 1000
 
-Entry = tuple[float, bytes, int]  # score, id, and which partition
+type Entry = tuple[float, bytes, int]  # score, id, and which partition
 
 
 @dataclass(eq=False, kw_only=True)

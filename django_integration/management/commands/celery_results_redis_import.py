@@ -26,7 +26,7 @@ def moment(given: object) -> datetime:
     try:
         if parsed := parse_datetime(str(given).strip()):
             return to_instant(parsed)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise ArgumentTypeError(f"{given!r} is not a date such as 2026-03-02 or 2026-03-02T14:30.")
 
