@@ -19,12 +19,13 @@ from random import Random
 
 from resultql.cli.demo.history import history, load
 from resultql.cli.local_server import LocalServer
-from resultql.compiler import engine, explaining, ir
+from resultql.compiler import engine, ir
 from resultql.compiler.backends.columns.blocks import cache
-from resultql.compiler.calendar import Unit
+from resultql.compiler.execution import explanation
+from resultql.compiler.execution.operators import Overrun, run_plainly
+from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
-from resultql.compiler.plans import Overrun, run_plainly
-from resultql.compiler.rewrites import rewrite
+from resultql.compiler.semantics.calendar import Unit
 from resultql.storage.config import Config
 from resultql.storage.server import Meter, meter
 from resultql.storage.store import Store
@@ -130,7 +131,7 @@ def measure(store, count, worst):
                 ratios[kind(candidate)].append(max(took - planning[-1], 1) / max(candidate.cost, 1))
                 if took < best:
                     best, winner = took, candidate
-        regrets.append((own / best, own, explaining.outline(plan), explaining.outline(winner)))
+        regrets.append((own / best, own, explanation.outline(plan), explanation.outline(winner)))
 
     regrets.sort(reverse=True)
     within = sum(regret <= 2 for regret, *_ in regrets) / count

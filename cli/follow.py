@@ -15,8 +15,9 @@ from itertools import batched, chain
 
 from redis.exceptions import ResponseError
 
-from resultql.compiler import evaluator, ir
-from resultql.compiler.scalars import meaning
+from resultql.compiler import ir
+from resultql.compiler.semantics import evaluator
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.errors import Refused, Stale, Unavailable
 from resultql.storage.keys import glob_escape
 from resultql.storage.record import Row, from_micros, to_text

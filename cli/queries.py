@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from resultql.compiler import ir
-from resultql.compiler.calendar import Unit
+from resultql.compiler.semantics.calendar import Unit
 
 from .source import PAYLOADS, Source
 

@@ -13,10 +13,12 @@ from resultql.storage.errors import Stale
 from resultql.storage.record import Row
 from resultql.storage.store import Store
 
-from . import evaluator, explaining, ir
+from . import ir
+from .execution import explanation
+from .execution.operators import Overrun, Plan, run_plainly
+from .optimizer.rewrites import rewrite
 from .planner import Planner, Source
-from .plans import Overrun, Plan, run_plainly
-from .rewrites import rewrite
+from .semantics import evaluator
 
 slow_query_log = logging.getLogger("resultql.slow_query")
 
@@ -34,11 +36,11 @@ class Trace:
 
     @property
     def summary(self) -> str:
-        return explaining.outline(self.root)
+        return explanation.outline(self.root)
 
     @property
     def plan(self) -> str:
-        return explaining.Report(self.root).text()
+        return explanation.Report(self.root).text()
 
 
 _recordings: ContextVar[tuple[list[Trace], ...]] = ContextVar("recordings", default=())
@@ -98,8 +100,8 @@ def explain(
         raise ValueError(f"{format!r} is not a format for plans. Use 'text' or 'json'.")
     rewritten = rewrite(query)
     planner = Planner(store, choose=itemgetter(0) if verbose else None)
-    plan, actual = _attempt(planner, rewritten, explaining.analyze if analyze else lambda _: None)
-    report = explaining.Report(plan, actual, (query, rewritten) if verbose else None)
+    plan, actual = _attempt(planner, rewritten, explanation.analyze if analyze else lambda _: None)
+    report = explanation.Report(plan, actual, (query, rewritten) if verbose else None)
     return report.json() if format.lower() == "json" else report.text()
 
 

@@ -23,12 +23,12 @@ from typing import Any
 
 from resultql.storage.schema import Schema
 
-from .calendar import Part, Unit
 from .errors import IllTyped, TooLarge
-from .functions import SUBTRACT
 from .limits import MAX_DEPTH, MAX_IN_VALUES
+from .semantics.calendar import Part, Unit
+from .semantics.functions import SUBTRACT
+from .semantics.types import NUMBERS, Function, Type, common_type, type_of, types_of
 from .tree import Node
-from .types import NUMBERS, Function, Type, common_type, type_of, types_of
 
 # Scalar expressions
 

@@ -10,7 +10,7 @@ from resultql.storage.store import Store
 from resultql.storage.table import Table
 
 from . import engine, ir
-from .scalars import meaning
+from .semantics.scalars import meaning
 
 BATCH = 500
 

@@ -22,15 +22,17 @@ from functools import partial
 from resultql.storage.store import Store
 from resultql.storage.table import Table
 
-from . import costs, ir, printing
+from . import ir
 from .backends.base import Access, Backend, Selection, Summary, counts_rows
 from .backends.drivers import backends
 from .backends.records import by_id
-from .conditions import EVERYTHING, Condition, condition_of
-from .evaluator import inputs_of
-from .fetching import Fetch, FetchRest
-from .plans import CountIds, InMemory, Plan, Sort
-from .statistics import Statistics
+from .execution import printing
+from .execution.fetch import Fetch, FetchRest
+from .execution.operators import CountIds, InMemory, Plan, Sort
+from .optimizer import costs
+from .optimizer.predicates import EVERYTHING, Condition, condition_of
+from .optimizer.statistics import Statistics
+from .semantics.evaluator import inputs_of
 
 FEW_IDS = 100  # fetching this many costs less than finding out whether anything would be cheaper
 LATE = 3  # with this many candidates for each row of a page, consider fetching twice

@@ -12,7 +12,7 @@ from django.db.models.expressions import Col
 from django.db.models.functions.datetime import TruncBase
 
 from resultql.compiler import ir
-from resultql.compiler.types import Type
+from resultql.compiler.semantics.types import Type
 from resultql.storage.record import Row
 
 from .zones import active_zone, to_naive

@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models.expressions import Col
 
 from resultql.compiler.ir import Scan
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.schema import TASKS
 
 from .zones import to_instant

@@ -9,8 +9,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import sql
 
-from resultql.compiler import engine, evaluator, ir, printing
-from resultql.compiler.types import Type, type_of
+from resultql.compiler import engine, ir
+from resultql.compiler.execution import printing
+from resultql.compiler.semantics import evaluator
+from resultql.compiler.semantics.types import Type, type_of
 from resultql.storage.record import Row
 
 from .conversions import as_tuples, as_values

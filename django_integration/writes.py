@@ -10,8 +10,8 @@ from django.db import IntegrityError
 from django.db.models import DO_NOTHING, signals
 
 from resultql.compiler import ir, mutations
-from resultql.compiler.scalars import meaning
-from resultql.compiler.types import Function
+from resultql.compiler.semantics.scalars import meaning
+from resultql.compiler.semantics.types import Function
 from resultql.storage.changes import IF_NEW, IF_STORED, Change, Outcome
 
 from .errors import database_errors, refusal

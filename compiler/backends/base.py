@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .. import ir
-from ..conditions import Condition, Leaf
-from ..plans import Plan
-from ..statistics import Statistics
+from ..execution.operators import Plan
+from ..optimizer.predicates import Condition, Leaf
+from ..optimizer.statistics import Statistics
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,14 @@ from functools import cache
 from resultql.storage.record import Row
 from resultql.storage.schema import Field, Role
 
-from .. import costs, ir, printing
-from ..conditions import EVERYTHING, NOTHING, Condition, Values, all_of
-from ..evaluator import Groups
-from ..plans import Plan, Runner
-from ..rewrites import is_volatile
-from ..scalars import meaning
+from .. import ir
+from ..execution import printing
+from ..execution.operators import Plan, Runner
+from ..optimizer import costs
+from ..optimizer.predicates import EVERYTHING, NOTHING, Condition, Values, all_of
+from ..optimizer.rewrites import is_volatile
+from ..semantics.evaluator import Groups
+from ..semantics.scalars import meaning
 from .base import Backend, Summary
 
 

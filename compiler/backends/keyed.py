@@ -22,8 +22,11 @@ from resultql.storage.markers import (
 from resultql.storage.record import Row, to_bytes, to_text
 from resultql.storage.schema import Field, Role
 
-from .. import costs, evaluator, ir, printing
-from ..conditions import (
+from .. import ir
+from ..execution import printing
+from ..execution.operators import InMemory, Plan, Runner
+from ..optimizer import costs
+from ..optimizer.predicates import (
     EVERYTHING,
     AllOf,
     AnyOf,
@@ -35,10 +38,10 @@ from ..conditions import (
     conjuncts,
     restrict,
 )
-from ..plans import InMemory, Plan, Runner
-from ..rewrites import is_volatile
-from ..scalars import meaning
-from ..statistics import Statistics
+from ..optimizer.rewrites import is_volatile
+from ..optimizer.statistics import Statistics
+from ..semantics import evaluator
+from ..semantics.scalars import meaning
 from .base import Access, Backend, Selection, Summary
 from .columns.texts import needle_of
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from resultql.storage.record import to_text
 from resultql.storage.table import SCAN_STEP, Table
 
-from .. import costs, printing
-from ..conditions import NOTHING, Condition, leaves, named_ids
-from ..plans import Plan, Runner
+from ..execution import printing
+from ..execution.operators import Plan, Runner
+from ..optimizer import costs
+from ..optimizer.predicates import NOTHING, Condition, leaves, named_ids
 from .base import Access, Backend, Selection
 
 

@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from .. import calendar
-from ..calendar import Unit
+from ..semantics import calendar
+from ..semantics.calendar import Unit
 from .errors import cite
 from .syntax import Value
 

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, tzinfo
 
 from .. import ir
 from ..ir import Op, Pattern
-from ..text import upper
+from ..semantics.text import upper
 from . import literals
 from .errors import cite
 from .syntax import ANYTHING, All, Either, Not, Query, Test, Value, Word

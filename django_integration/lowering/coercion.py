@@ -10,11 +10,11 @@ from django.utils.dateparse import parse_duration
 from django.utils.functional import Promise
 
 from resultql.compiler import ir
-from resultql.compiler.calendar import Part
-from resultql.compiler.casts import cast
-from resultql.compiler.functions import signatures
-from resultql.compiler.scalars import meaning
-from resultql.compiler.types import NUMBERS, Function, Type, common_type, types_of
+from resultql.compiler.semantics.calendar import Part
+from resultql.compiler.semantics.casts import cast
+from resultql.compiler.semantics.functions import signatures
+from resultql.compiler.semantics.scalars import meaning
+from resultql.compiler.semantics.types import NUMBERS, Function, Type, common_type, types_of
 
 from ..zones import connection_zone, to_instant
 

@@ -6,10 +6,11 @@ from typing import Any
 from django.conf import settings
 from django.db.models import functions as django
 
-from resultql.compiler import functions, ir
-from resultql.compiler.calendar import Part, Unit
-from resultql.compiler.casts import cast
-from resultql.compiler.types import Type
+from resultql.compiler import ir
+from resultql.compiler.semantics import functions
+from resultql.compiler.semantics.calendar import Part, Unit
+from resultql.compiler.semantics.casts import cast
+from resultql.compiler.semantics.types import Type
 from resultql.storage.record import EPOCH
 
 from ..errors import refusal

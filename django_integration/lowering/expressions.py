@@ -6,8 +6,9 @@ from django.db import models
 from django.db.models import expressions as django
 from django.db.models.functions import Cast, Coalesce, NullIf
 
-from resultql.compiler import functions, ir
-from resultql.compiler.types import NUMBERS, Function, Type
+from resultql.compiler import ir
+from resultql.compiler.semantics import functions
+from resultql.compiler.semantics.types import NUMBERS, Function, Type
 
 from ..errors import refusal
 from ..zones import active_zone

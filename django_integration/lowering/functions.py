@@ -5,8 +5,9 @@ from typing import Any
 from django.db.models import functions as django
 from django.db.models.functions.text import ConcatPair
 
-from resultql.compiler import functions, ir
-from resultql.compiler.types import Function, Type
+from resultql.compiler import ir
+from resultql.compiler.semantics import functions
+from resultql.compiler.semantics.types import Function, Type
 
 from .coercion import convert, unify
 from .scope import Scope, lowers, require_order

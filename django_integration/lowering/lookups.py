@@ -10,8 +10,8 @@ from django.db.models.fields.tuple_lookups import TupleIn
 from django.db.models.sql.where import AND, OR, NothingNode, WhereNode
 
 from resultql.compiler import ir
-from resultql.compiler.functions import XOR
-from resultql.compiler.types import Type
+from resultql.compiler.semantics.functions import XOR
+from resultql.compiler.semantics.types import Type
 
 from .coercion import among, compare, convert, literal, plain
 from .scope import Scope, lowers, require_order

@@ -4,7 +4,8 @@ from typing import Any
 
 from django.db import models
 
-from resultql.compiler import functions, ir
+from resultql.compiler import ir
+from resultql.compiler.semantics import functions
 
 from ..aggregates import Percentile
 from .scope import Scope, lowers, require_order

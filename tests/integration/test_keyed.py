@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from resultql.compiler import engine, ir
-from resultql.compiler.plans import run_plainly
+from resultql.compiler.execution.operators import run_plainly
 from resultql.storage.changes import Change, Lifetime
 from resultql.storage.config import Config
 from resultql.storage.errors import Stale

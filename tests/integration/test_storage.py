@@ -8,7 +8,7 @@ from resultql.compiler import engine, ir
 from resultql.compiler.backends.columns.grouping import ColumnSummary
 from resultql.compiler.backends.columns.reading import MGET_PAGES, Reader
 from resultql.compiler.backends.sets import walking
-from resultql.compiler.plans import run_plainly
+from resultql.compiler.execution.operators import run_plainly
 from resultql.storage.audit import audit
 from resultql.storage.census import take_census
 from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome, Rising

@@ -4,13 +4,14 @@ from collections import Counter
 from contextlib import suppress
 from itertools import batched, count
 
-from resultql.compiler import engine, fetching, ir, planner
+from resultql.compiler import engine, ir, planner
 from resultql.compiler.backends.columns import reading, selecting
 from resultql.compiler.backends.sets import counts, shortcuts, walking
-from resultql.compiler.evaluator import evaluate
+from resultql.compiler.execution import fetch
+from resultql.compiler.execution.operators import Overrun, run_plainly
+from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
-from resultql.compiler.plans import Overrun, run_plainly
-from resultql.compiler.rewrites import rewrite
+from resultql.compiler.semantics.evaluator import evaluate
 from resultql.storage import table
 from resultql.storage.layout import Ledger
 from resultql.storage.scripts import command
@@ -30,7 +31,7 @@ def take_small_steps(monkeypatch):
         (reading, "BATCH_BLOCKS", 2),
         (planner, "FEW_IDS", 1),
         (planner, "LATE", 1),
-        (fetching, "LARGEST_BATCH", 8),
+        (fetch, "LARGEST_BATCH", 8),
         (table, "FETCH_STEP", 4),
     ]:
         monkeypatch.setattr(module, name, size)

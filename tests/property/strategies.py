@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 from hypothesis import strategies as st
 
 from resultql.compiler import ir
-from resultql.compiler.calendar import Part, Unit
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.calendar import Part, Unit
+from resultql.compiler.semantics.scalars import meaning
 from tests.rows import task
 
 TAGS = ["status", "task_name", "worker", "queue", "tenant"]

@@ -6,8 +6,8 @@ from itertools import combinations, product
 import pytest
 
 from resultql.compiler import ir
-from resultql.compiler.calendar import Unit
 from resultql.compiler.ir import Fold, Measure
+from resultql.compiler.semantics.calendar import Unit
 from resultql.storage.config import Config
 from resultql.storage.schema import TASKS
 from resultql.storage.store import Store

@@ -13,7 +13,7 @@ from resultql.compiler import ir
 from resultql.compiler.language import SearchError, syntax
 from resultql.compiler.language.parser import parse
 from resultql.compiler.language.printer import unparse
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.schema import TASKS
 from tests.rows import NOON, task
 

@@ -5,10 +5,11 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resultql.compiler import conditions, ir
-from resultql.compiler.evaluator import evaluate
-from resultql.compiler.rewrites import RULES, rewrite
-from resultql.compiler.scalars import meaning
+from resultql.compiler import ir
+from resultql.compiler.optimizer import predicates
+from resultql.compiler.optimizer.rewrites import RULES, rewrite
+from resultql.compiler.semantics.evaluator import evaluate
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.record import to_micros
 from resultql.storage.schema import TASKS, Kind
 from tests.property import strategies
@@ -44,22 +45,22 @@ def test_relations_keep_their_rows(rows, data):
 
 def holds(condition, row):
     match condition:
-        case conditions.AllOf(parts):
+        case predicates.AllOf(parts):
             return all(holds(part, row) for part in parts)
-        case conditions.AnyOf(parts):
+        case predicates.AnyOf(parts):
             return any(holds(part, row) for part in parts)
-        case conditions.Values(field, values, negated):
+        case predicates.Values(field, values, negated):
             return (row[field.name] in values) != negated
-        case conditions.Interval(field, low, high):
+        case predicates.Interval(field, low, high):
             if (value := row[field.name]) is None:
                 return False
             return low <= (to_micros(value) if field.kind is Kind.TIMESTAMP else value) <= high
-        case conditions.Test(expr):
+        case predicates.Test(expr):
             return meaning(expr)(row) is True
 
 
 @given(few_rows, st.data())
 def test_a_condition_holds_exactly_where_its_predicate_is_true(rows, data):
     predicate = data.draw(strategies.Queries(SCHEMA, rows).predicates())
-    condition = conditions.condition_of(rewrite(predicate), SCHEMA)
+    condition = predicates.condition_of(rewrite(predicate), SCHEMA)
     assert [holds(condition, row) for row in rows] == [meaning(predicate)(x) is True for x in rows]

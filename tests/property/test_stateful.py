@@ -11,7 +11,7 @@ from hypothesis.stateful import (
 )
 
 from resultql.compiler import engine, ir, mutations
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.changes import IF_STORED, Change
 from resultql.storage.config import Config
 from resultql.storage.rebuild import rebuild

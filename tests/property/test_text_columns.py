@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from resultql.compiler import ir
 from resultql.compiler.backends.columns.texts import Entries, matches
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.ledger import MARK, PAGE_ROWS
 from resultql.storage.record import to_bytes
 

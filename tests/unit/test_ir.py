@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from resultql.compiler import evaluator, ir, limits
-from resultql.compiler.calendar import Unit
+from resultql.compiler import ir, limits
 from resultql.compiler.errors import IllTyped, TooLarge
-from resultql.compiler.functions import SUBTRACT
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics import evaluator
+from resultql.compiler.semantics.calendar import Unit
+from resultql.compiler.semantics.functions import SUBTRACT
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.schema import GROUPS, TASKS
 
 SCAN = ir.Scan(TASKS)

@@ -10,7 +10,7 @@ from resultql.celery_integration.search import is_plain, predicate
 from resultql.compiler import ir
 from resultql.compiler.language import SearchError
 from resultql.compiler.language.parser import MAX_LENGTH, MAX_NESTING
-from resultql.compiler.scalars import meaning
+from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.schema import GROUPS, TASKS
 from tests.rows import NOON, task
 

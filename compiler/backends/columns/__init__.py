@@ -6,7 +6,7 @@ their versions, so it reads again only those that changed and never sees a stale
 
 from collections.abc import Iterator
 
-from ...plans import Plan
+from ...execution.operators import Plan
 from ..base import Access, Backend, Selection, Summary
 from .grouping import column_summary
 from .selecting import column_selection

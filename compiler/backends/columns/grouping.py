@@ -10,12 +10,14 @@ import numpy as np
 
 from resultql.storage.record import Row
 
-from ... import costs, ir, printing
-from ...conditions import EVERYTHING, all_of, condition_of, leaves
-from ...evaluator import Groups
-from ...folds import Accumulator, rank
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Plan, Runner
 from ...ir import Fold
-from ...plans import Plan, Runner
+from ...optimizer import costs
+from ...optimizer.predicates import EVERYTHING, all_of, condition_of, leaves
+from ...semantics.aggregates import Accumulator, rank
+from ...semantics.evaluator import Groups
 from ..base import Summary
 from .blocks import NULL, Array
 from .reading import Batch, Reader

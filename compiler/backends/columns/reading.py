@@ -15,9 +15,10 @@ from resultql.storage.record import to_text
 from resultql.storage.schema import Field
 from resultql.storage.server import Pending, one_ahead
 
-from ... import costs, ir
-from ...scalars import meaning
-from ...statistics import Statistics
+from ... import ir
+from ...optimizer import costs
+from ...optimizer.statistics import Statistics
+from ...semantics.scalars import meaning
 from . import texts
 from .blocks import BLOCK_ROWS, DEADLINE, PLACE, Array, Block, cache
 

@@ -3,9 +3,19 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ... import costs, printing
-from ...conditions import EVERYTHING, Condition, Interval, Leaf, Test, all_of, conjuncts, leaves
-from ...plans import Plan
+from ...execution import printing
+from ...execution.operators import Plan
+from ...optimizer import costs
+from ...optimizer.predicates import (
+    EVERYTHING,
+    Condition,
+    Interval,
+    Leaf,
+    Test,
+    all_of,
+    conjuncts,
+    leaves,
+)
 from .blocks import BLOCK_ROWS
 from .reading import Batch, Reader, overlap
 from .texts import needle_of

@@ -11,11 +11,13 @@ import numpy as np
 from resultql.storage.ledger import PAGE_ROWS
 from resultql.storage.schema import Field, Role
 
-from ... import costs, ir, printing
-from ...conditions import restrict
-from ...plans import Runner
-from ...statistics import sole_field
-from ...types import Type
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Runner
+from ...optimizer import costs
+from ...optimizer.predicates import restrict
+from ...optimizer.statistics import sole_field
+from ...semantics.types import Type
 from ..base import Access, Selection
 from .blocks import BLOCK_ROWS, NULL, Array, Block
 from .reading import Batch, Reader

@@ -11,8 +11,8 @@ from resultql.storage.record import to_bytes, to_text
 
 from ... import ir
 from ...ir import Op, Pattern
-from ...scalars import meaning
-from ...text import other_cases, upper
+from ...semantics.scalars import meaning
+from ...semantics.text import other_cases, upper
 from .blocks import BLOCK_ROWS, Array
 
 WORD = 8  # bytes compared at once

@@ -15,13 +15,13 @@ from resultql.storage.record import LARGEST, MICROSECOND, from_micros, to_micros
 from resultql.storage.schema import Field, Role
 
 from ... import ir
-from ...conditions import AllOf, AnyOf, Condition, Interval, Test, Values, condition_of
 from ...errors import EvaluationError
-from ...functions import SUBTRACT
-from ...runs import Runs, runs_of
-from ...scalars import COMPARISONS, meaning
-from ...statistics import Statistics, sole_field
-from ...types import Type
+from ...optimizer.predicates import AllOf, AnyOf, Condition, Interval, Test, Values, condition_of
+from ...optimizer.statistics import Statistics, sole_field
+from ...semantics.functions import SUBTRACT
+from ...semantics.scalars import COMPARISONS, meaning
+from ...semantics.time_buckets import Runs, runs_of
+from ...semantics.types import Type
 from .blocks import NULL, Array
 from .reading import Batch, Memos
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ...plans import Plan
+from ...execution.operators import Plan
 from ..base import Access, Backend, Selection, Summary
 from .offers import Offers, terms
 from .steps import PassedOver

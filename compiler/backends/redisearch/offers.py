@@ -8,10 +8,13 @@ from resultql.storage.layout import TRIGRAMS, Search
 from resultql.storage.schema import Field, Role
 from resultql.storage.search import Obstacle, SearchKeys, State, obstacles
 
-from ... import costs, evaluator, ir, printing
-from ...conditions import NOTHING, Condition, Leaf, Values, all_of, leaves, restrict
-from ...plans import Plan
-from ...statistics import Statistics
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Plan
+from ...optimizer import costs
+from ...optimizer.predicates import NOTHING, Condition, Leaf, Values, all_of, leaves, restrict
+from ...optimizer.statistics import Statistics
+from ...semantics import evaluator
 from ..base import Access, Selection, Summary, counts_rows
 from . import paging
 from .queries import MAX_NESTING, Speller, both, nesting, term_of

@@ -13,8 +13,8 @@ from resultql.storage.schema import Field, Schema
 from resultql.storage.search import TOO_LONG, letter_token, tag_token
 
 from ... import ir
-from ...conditions import AllOf, AnyOf, Condition, Interval, Leaf, Test, Values
-from ...text import other_cases, upper
+from ...optimizer.predicates import AllOf, AnyOf, Condition, Interval, Leaf, Test, Values
+from ...semantics.text import other_cases, upper
 from ..columns.texts import Needle, needle_of
 
 MAX_TRIGRAMS = 12  # of one term; any few of them give a superset

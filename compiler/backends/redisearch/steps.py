@@ -10,9 +10,10 @@ from resultql.storage.record import LARGEST, Row, to_text
 from resultql.storage.schema import Field
 from resultql.storage.search import SearchKeys
 
-from ... import ir, printing
-from ...conditions import EVERYTHING, Condition
-from ...plans import Plan, Runner
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Plan, Runner
+from ...optimizer.predicates import EVERYTHING, Condition
 from . import paging
 from .queries import both, negate, number, present
 

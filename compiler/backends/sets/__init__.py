@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...plans import Plan
+from ...execution.operators import Plan
 from ..base import Access, Backend, Selection, Summary
 from .counts import range_counts
 from .orders import extremes, tag_order

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from resultql.storage.ledger import SetName, Window
 from resultql.storage.schema import Role, Schema
 
-from ... import printing
-from ...conditions import Condition, Interval, Values, conjuncts
-from ...statistics import Statistics
+from ...execution import printing
+from ...optimizer.predicates import Condition, Interval, Values, conjuncts
+from ...optimizer.statistics import Statistics
 
 MAX_SETS = 256  # in one union
 

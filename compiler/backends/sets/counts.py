@@ -10,13 +10,14 @@ from resultql.storage.ledger import SetName, Window
 from resultql.storage.record import Row, from_micros
 from resultql.storage.schema import Field, Role
 
-from ... import costs, printing
-from ...conditions import EVERYTHING, NOTHING, Condition, Values, all_of, leaves
-from ...evaluator import Groups
-from ...plans import Plan, Runner
-from ...runs import Runs, runs_of
-from ...scalars import meaning
-from ...statistics import Statistics, sole_field
+from ...execution import printing
+from ...execution.operators import Plan, Runner
+from ...optimizer import costs
+from ...optimizer.predicates import EVERYTHING, NOTHING, Condition, Values, all_of, leaves
+from ...optimizer.statistics import Statistics, sole_field
+from ...semantics.evaluator import Groups
+from ...semantics.scalars import meaning
+from ...semantics.time_buckets import Runs, runs_of
 from ..base import Summary, counts_rows
 from .algebra import is_window, named, split_window, unions
 

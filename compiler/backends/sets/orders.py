@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from resultql.storage.record import Row, from_micros
 from resultql.storage.schema import Role
 
-from ... import evaluator, ir, printing
-from ...conditions import Values, all_of, conjuncts
-from ...plans import Plan, Runner
-from ...statistics import sole_field
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Plan, Runner
+from ...optimizer.predicates import Values, all_of, conjuncts
+from ...optimizer.statistics import sole_field
+from ...semantics import evaluator
 from ..base import Access, Selection, Summary
 from .algebra import unions
 from .walking import Walk, date_order, walks

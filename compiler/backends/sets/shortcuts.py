@@ -10,8 +10,9 @@ from resultql.storage.ledger import SetName
 from resultql.storage.record import to_bytes
 from resultql.storage.table import by_partition
 
-from ... import costs, printing
-from ...conditions import Values, all_of, conjuncts, named_ids
+from ...execution import printing
+from ...optimizer import costs
+from ...optimizer.predicates import Values, all_of, conjuncts, named_ids
 from ..base import Access, Selection
 from .algebra import named, unions
 from .walking import STEP, Entry, Walk, scored, walks

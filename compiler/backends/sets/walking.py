@@ -15,8 +15,11 @@ from resultql.storage import ledger
 from resultql.storage.ledger import LedgerKeys, SetName, Window
 from resultql.storage.record import to_text
 
-from ... import costs, ir, printing
-from ...conditions import (
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Overrun, Plan, Runner
+from ...optimizer import costs
+from ...optimizer.predicates import (
     EVERYTHING,
     AllOf,
     AnyOf,
@@ -29,8 +32,7 @@ from ...conditions import (
     leaves,
     restrict,
 )
-from ...plans import Overrun, Plan, Runner
-from ...statistics import Statistics
+from ...optimizer.statistics import Statistics
 from ..base import Access, Selection
 from .algebra import Union, is_window, named, split_window, unions
 

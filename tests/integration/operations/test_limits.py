@@ -4,7 +4,7 @@ import pytest
 from django.db import NotSupportedError
 from django.db.models import Q
 
-from resultql.compiler import evaluator
+from resultql.compiler.semantics import evaluator
 from resultql.django_integration.models import TaskResult
 from tests.integration.operations.probes import many
 from tests.rows import load

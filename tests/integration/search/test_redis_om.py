@@ -9,9 +9,9 @@ from django.test import override_settings
 from resultql.compiler import engine, ir
 from resultql.compiler.backends.redisearch import offers, paging
 from resultql.compiler.backends.redisearch.steps import SearchIds
+from resultql.compiler.execution.operators import run_plainly
+from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
-from resultql.compiler.plans import run_plainly
-from resultql.compiler.rewrites import rewrite
 from resultql.django_integration.models import TaskResult
 from resultql.storage.changes import Change
 from resultql.storage.config import Config

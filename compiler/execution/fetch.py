@@ -13,8 +13,9 @@ from resultql.storage.schema import VERSION
 from resultql.storage.server import Pending, one_ahead
 from resultql.storage.table import Table
 
-from . import costs, printing
-from .plans import Overrun, Plan, Runner
+from ..optimizer import costs
+from . import printing
+from .operators import Overrun, Plan, Runner
 
 FIRST_BATCH, LARGEST_BATCH = 250, 500
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from resultql.storage.record import Row
 
-from . import calendar, ir
-from .errors import EvaluationError
+from .. import ir
+from ..errors import EvaluationError
+from . import calendar
 from .text import upper
 from .types import Type
 

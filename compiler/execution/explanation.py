@@ -9,9 +9,10 @@ from typing import Any
 
 from resultql.storage.server import Meter, meter
 
-from . import ir, printing
-from .evaluator import inputs_of
-from .plans import Plan
+from .. import ir
+from ..semantics.evaluator import inputs_of
+from . import printing
+from .operators import Plan
 
 type Tree = dict[str, Any]
 

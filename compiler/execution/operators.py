@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 
 from resultql.storage.record import Row
 
-from . import evaluator, ir, printing
-from .scalars import meaning
+from .. import ir
+from ..semantics import evaluator
+from ..semantics.scalars import meaning
+from . import printing
 
 # Runs an input. ANALYZE passes one that also measures it.
 type Runner = Callable[[Plan], Iterable[Any]]

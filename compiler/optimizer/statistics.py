@@ -11,8 +11,11 @@ from resultql.storage.ledger import LedgerKeys, Window
 from resultql.storage.schema import Field, Kind, Role, Schema
 from resultql.storage.table import Table
 
-from . import costs, ir
-from .conditions import (
+from .. import ir
+from ..errors import EvaluationError
+from ..semantics.scalars import meaning
+from . import costs
+from .predicates import (
     NOTHING,
     AllOf,
     AnyOf,
@@ -24,9 +27,7 @@ from .conditions import (
     leaves,
     substitute,
 )
-from .errors import EvaluationError
 from .rewrites import is_volatile
-from .scalars import meaning
 
 MAX_WINDOWS = 32  # date ranges that are counted; any more are guessed
 MAX_NAMED_VALUES = 500  # past this it is simpler to read the tag's whole dictionary

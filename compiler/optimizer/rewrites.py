@@ -4,12 +4,13 @@ from collections.abc import Callable
 from datetime import datetime, time
 from typing import Any
 
-from . import calendar, ir
-from .calendar import Part, Unit
-from .errors import EvaluationError
-from .ir import Op
-from .scalars import meaning
-from .tree import Node
+from .. import ir
+from ..errors import EvaluationError
+from ..ir import Op
+from ..semantics import calendar
+from ..semantics.calendar import Part, Unit
+from ..semantics.scalars import meaning
+from ..tree import Node
 
 type Rule = Callable[[Any], Node | None]
 

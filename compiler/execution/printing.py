@@ -8,8 +8,8 @@ from typing import Any
 from resultql.storage.record import LARGEST, from_micros
 from resultql.storage.schema import Kind
 
-from . import ir
-from .conditions import AllOf, AnyOf, Condition, Interval, Test, Values
+from .. import ir
+from ..optimizer.predicates import AllOf, AnyOf, Condition, Interval, Test, Values
 
 LISTED, LONGEST = 6, 80
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from .errors import IllTyped
+from ..errors import IllTyped
 from .functions import rounded, signatures
 from .types import Function, Type
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from resultql.storage.record import from_micros, to_micros
 
-from . import calendar, ir
+from .. import ir
+from . import calendar
 from .calendar import Unit
 
 

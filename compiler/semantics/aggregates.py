@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any
 
-from .ir import Fold, Measure
+from ..ir import Fold, Measure
 
 
 class Accumulator:

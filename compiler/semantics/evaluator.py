@@ -10,10 +10,10 @@ from typing import Any
 
 from resultql.storage.record import Row
 
-from . import ir
-from .errors import TooLarge
-from .folds import Accumulator
-from .limits import MAX_SORTED_ROWS
+from .. import ir
+from ..errors import TooLarge
+from ..limits import MAX_SORTED_ROWS
+from .aggregates import Accumulator
 from .scalars import meaning
 
 

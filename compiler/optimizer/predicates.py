@@ -11,8 +11,8 @@ from typing import Any
 from resultql.storage.record import LARGEST, to_micros
 from resultql.storage.schema import Field, Kind, Role, Schema
 
-from . import ir
-from .ir import Op
+from .. import ir
+from ..ir import Op
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from .errors import IllTyped
+from ..errors import IllTyped
 
 
 class Type(Enum):

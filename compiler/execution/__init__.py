@@ -1,0 +1,1 @@
+"""Running a plan: the physical operators that every backend shares, and EXPLAIN."""

@@ -1,0 +1,1 @@
+"""What the planner reasons with: rewrite rules, predicates, statistics and costs."""

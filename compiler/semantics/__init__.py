@@ -1,0 +1,1 @@
+"""What a query means: types, functions, the calendar, aggregates and the reference evaluator."""
