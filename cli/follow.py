@@ -24,12 +24,12 @@ from resultql.storage.record import Row, from_micros, to_text
 from resultql.storage.schema import VERSION
 from resultql.storage.scripts import Command
 from resultql.storage.server import BROKEN, ELSEWHERE, Connection
-from resultql.storage.table import FETCH_STEP
 
 from . import queries
 from .source import Source
 
 HEARTBEAT, RECONNECT_PAUSE = 2.0, 0.25  # seconds
+BATCH = 250  # ids
 REMEMBERED = 100_000  # versions, to show none twice
 
 
@@ -125,7 +125,7 @@ class _Listener:
         )
         rows = ir.Sort(ir.Filter(source.scan, since), queries.order(source, schema.order))
         ids = (row[schema.key] for row in source.rows(queries.project(source, rows, [schema.key])))
-        return batched(ids, FETCH_STEP)
+        return batched(ids, BATCH)
 
     def _clock(self) -> datetime:
         """Redis's own, which is what dates the changes."""
@@ -135,7 +135,7 @@ class _Listener:
 
 def _waiting(connection: Connection) -> Iterator[list[bytes]]:
     """The next reply, and those that have already arrived behind it."""
-    for _ in range(FETCH_STEP):
+    for _ in range(BATCH):
         yield connection.read_response()
         if not connection.can_read():
             return

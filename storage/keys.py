@@ -6,8 +6,10 @@ resultql:{57}:task:i:<index>:...   the keys of one index
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import count
+from itertools import batched, count
+from zlib import crc32
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
@@ -36,6 +38,28 @@ def hash_tag(partition: int) -> int:
     stripe = int(f"{partition:08b}"[::-1], 2)
     width = REDIS_CLUSTER_HASH_SLOTS // MAX_PARTITIONS
     return next(tag for tag in count() if key_slot(b"%d" % tag) // width == stripe)
+
+
+def home_of[T](id: bytes, partitions: Sequence[T]) -> T:
+    """The partition that holds the record of this id."""
+    return partitions[crc32(id) % len(partitions)]
+
+
+def by_partition(ids: Iterable[str], partitions: Sequence[Partition]) -> dict[Partition, list[str]]:
+    if len(partitions) == 1:
+        return {partitions[0]: list(ids)}
+    homes: dict[Partition, list[str]] = {}
+    for id in ids:
+        homes.setdefault(home_of(to_bytes(id), partitions), []).append(id)
+    return homes
+
+
+def in_steps(
+    ids: Iterable[str], partitions: Sequence[Partition], size: int
+) -> list[tuple[Partition, Sequence[str]]]:
+    """The ids in groups that one script call can deal with: few, and all of one partition."""
+    homes = by_partition(ids, partitions)
+    return [(home, some) for home, there in homes.items() for some in batched(there, size)]
 
 
 def glob_escape(text: bytes) -> bytes:

@@ -15,6 +15,7 @@ from .errors import BadValue
 from .schema import OWN_ID, Field, Kind, Role
 
 type Row = dict[str, Any]
+type Texts = Sequence[str | None]  # some fields of a record, as they are stored
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -26,6 +27,11 @@ def pack(value: object) -> bytes:
     """For Redis's Lua, which knows only the first MessagePack, with one type for text and bytes."""
     packer = msgpack.Packer(use_bin_type=False, unicode_errors="surrogatepass", buf_size=1024)
     return packer.pack(value)  # type: ignore[no-any-return]
+
+
+def unpack_records(reply: bytes) -> list[Texts | None]:
+    """The reply of `lua/fetch.lua`, with None for each id that has no record."""
+    return msgpack.unpackb(reply, unicode_errors="surrogatepass")  # type: ignore[no-any-return]
 
 
 def to_bytes(text: str) -> bytes:
@@ -88,17 +94,9 @@ class Projection:
     def row(self, id: str, reply: Sequence[bytes | None]) -> Row:
         """From the reply of `HMGET`."""
         texts = [data if data is None else data.decode("utf-8", "surrogatepass") for data in reply]
-        return self._parsed(id, texts)
+        return self.parsed(id, texts)
 
-    def add_rows(self, rows: dict[str, Row], ids: Sequence[str], reply: bytes) -> int:
-        """From the reply of `lua/fetch.lua`. Returns for how many of the ids that answers."""
-        records = msgpack.unpackb(reply, unicode_errors="surrogatepass")
-        for id, texts in zip(ids, records, strict=False):
-            if texts:
-                rows[id] = self._parsed(id, texts)
-        return len(records)
-
-    def _parsed(self, id: str, texts: Sequence[str | None]) -> Row:
+    def parsed(self, id: str, texts: Texts) -> Row:
         row: Row = dict(zip(self._names, texts, strict=True))
         for name, parse in self._parsers:
             if (text := row[name]) is not None:

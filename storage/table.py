@@ -1,31 +1,29 @@
 """Reading, writing and removing the records of one table by id."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import batched
-from zlib import crc32
 
 from msgspec.structs import replace
 
 from . import layout
 from .changes import Change, Outcome, milliseconds
 from .errors import NewerFormat, Refused
-from .keys import Partition, glob_escape
+from .keys import Partition, glob_escape, home_of, in_steps
 from .layout import Layout
+from .reader import Reader
 from .record import Projection, Row, to_bytes
 from .schema import GROUPS, VERSION, Schema
-from .scripts import Argument, Command, Script, command
-from .server import Pending, Server
+from .scripts import Command, Script, command
+from .server import Server
 from .writers import Writer
 
-type Steps = list[tuple[Partition, Sequence[str]]]
-
-REMOVE, FETCH, SCAN = Script("remove"), Script("fetch"), Script("scan")
+REMOVE, SCAN = Script("remove"), Script("scan")
 
 CLUSTER_PARTITIONS = 16
 # Rows per script call, so that none holds Redis for long, and per round trip.
-FETCH_STEP, REMOVE_STEP, SCAN_STEP = 250, 32, 1000
-PIPELINE = 500
+REMOVE_STEP, SCAN_STEP = 32, 1000
+PIPELINE, GET_MANY_ROWS = 500, 4000
 
 STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 ANY_VERSION, NO_RECORD = "", "missing"
@@ -56,7 +54,7 @@ class Table:
         count = self.config.partitions or (CLUSTER_PARTITIONS if self.server.clustered else 1)
         return [self._partition(n) for n in range(count)]
 
-    def _outdated(self, partitions: list[Partition]) -> bool:
+    def _outdated(self, partitions: Sequence[Partition]) -> bool:
         """After a miss: whether the store has been made anew, so that the id belongs elsewhere."""
         return bool(self._partitions) and len(self._look_up_partitions()) != len(partitions)
 
@@ -82,7 +80,7 @@ class Table:
     def record_key(self, id: str) -> bytes:
         """Also the name of the channel on which changes to that record are published."""
         name = to_bytes(id)
-        return _home(name, self.partitions).records + name
+        return home_of(name, self.partitions).records + name
 
     def projection(self, fields: tuple[str, ...] | None) -> Projection:
         """The version comes first: every record has one, so it tells whether there is a record."""
@@ -96,40 +94,41 @@ class Table:
     def get(self, id: str, fields: tuple[str, ...] | None = None) -> Row | None:
         """The named fields, or all, with the key and `_version`. One `HMGET`."""
         projection, partitions, name = self.projection(fields), self.partitions, to_bytes(id)
-        key = _home(name, partitions).records + name
+        key = home_of(name, partitions).records + name
         (reply,) = self.server.run((Command(key, (b"HMGET", key, *projection.aliases)),))
         if reply[0] is not None:
             return projection.row(id, reply)
         return self.get(id, fields) if self._outdated(partitions) else None
 
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
-        """Those of the records that exist, by id."""
-        return self.begin_get(ids, fields)() if ids else {}
+        """Those of the records that exist, by id. Use `read` where they may not fit in memory."""
+        key = self.schema.key
+        return {row[key]: row for row in self.read(ids, fields, first=GET_MANY_ROWS)}
 
-    def begin_get(
-        self, ids: Sequence[str], fields: tuple[str, ...] | None
-    ) -> Pending[dict[str, Row]]:
-        projection, partitions = self.projection(fields), self.partitions
-        header: tuple[Argument, ...] = (len(projection.aliases), *projection.aliases)
+    def read(
+        self,
+        ids: Iterable[str],
+        fields: tuple[str, ...] | None = None,
+        *,
+        first: int | None = None,
+        on_missing: Callable[[list[str]], object] = lambda ids: None,
+    ) -> Iterator[Row]:
+        """The rows of those ids that have a record, in the same order.
 
-        def send(steps: Steps) -> tuple[Steps, Pending[list[bytes]]]:
-            calls = [FETCH(home.script_keys, *header, *map(to_bytes, some)) for home, some in steps]
-            return steps, self.server.begin(calls)
+        Ids are taken and rows are read as they are needed, a few megabytes at a time. The next
+        request is under way while the caller deals with the last. A caller that expects to stop
+        early gives `first`, the size of the first request, and then nothing is read ahead.
 
-        def finish(steps: Steps, pending: Pending[list[bytes]]) -> dict[str, Row]:
-            rows: dict[str, Row] = {}
-            while True:
-                unfinished = []
-                for (home, some), reply in zip(steps, pending(), strict=True):
-                    if (read := projection.add_rows(rows, some, reply)) < len(some):
-                        unfinished.append((home, some[read:]))  # it reached its limit in bytes
-                if not unfinished:
-                    break
-                steps, pending = send(unfinished)
-            missed = len(rows) < len(ids) and self._outdated(partitions)
-            return self.get_many(ids, fields) if missed else rows
-
-        return partial(finish, *send(_steps(ids, partitions, FETCH_STEP)))
+        `on_missing` is given the ids that have no record, a batch at a time.
+        """
+        projection = self.projection(fields)
+        for answer in Reader(self.server, lambda: self.partitions, projection).answers(ids, first):
+            if answer.missing and self._outdated(answer.partitions):
+                yield from self.read(answer.ids, fields, on_missing=on_missing)
+                continue
+            if answer.missing:
+                on_missing(answer.missing)
+            yield from answer.rows
 
     def write(self, change: Change) -> Outcome:
         packed = change.packed(self.schema)
@@ -164,7 +163,7 @@ class Table:
     def _writer(self, id: str) -> Writer:
         if not self._writers:
             self.create()
-        return _home(to_bytes(id), self._writers)
+        return home_of(to_bytes(id), self._writers)
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove records and their index entries. Returns the ids of those that existed."""
@@ -177,7 +176,7 @@ class Table:
     def remove_versions(self, versions: Mapping[str, str]) -> list[str]:
         """Remove each record only if it still has the given version."""
         partitions, removed = self.partitions, []
-        for steps in batched(_steps(versions, partitions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
+        for steps in batched(in_steps(versions, partitions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
             calls = [
                 REMOVE(home.script_keys, *(to_bytes(x) for id in some for x in (id, versions[id])))
                 for home, some in steps
@@ -240,21 +239,3 @@ class Table:
         indexes = tuple(replace(index, complete=empty) for index in pattern.indexes)
         stored = replace(pattern, indexes=indexes).encode()
         return bool(self.server.call(command("SET", partition.layout, stored, "NX")))
-
-
-def by_partition(ids: Iterable[str], partitions: Sequence[Partition]) -> dict[Partition, list[str]]:
-    if len(partitions) == 1:
-        return {partitions[0]: list(ids)}
-    homes: dict[Partition, list[str]] = {}
-    for id in ids:
-        homes.setdefault(_home(to_bytes(id), partitions), []).append(id)
-    return homes
-
-
-def _steps(ids: Iterable[str], partitions: Sequence[Partition], size: int) -> Steps:
-    homes = by_partition(ids, partitions)
-    return [(home, some) for home, there in homes.items() for some in batched(there, size)]
-
-
-def _home[T](id: bytes, partitions: Sequence[T]) -> T:
-    return partitions[crc32(id) % len(partitions)]

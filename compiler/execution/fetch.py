@@ -4,20 +4,17 @@ import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self
 
 from resultql.storage.errors import Refused
+from resultql.storage.reader import REQUEST_ROWS
 from resultql.storage.record import Row
 from resultql.storage.schema import VERSION
-from resultql.storage.server import Pending, one_ahead
 from resultql.storage.table import Table
 
 from ..optimizer import costs
 from . import printing
 from .operators import Overrun, Plan, Runner
-
-FIRST_BATCH, LARGEST_BATCH = 250, 500
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,34 +31,22 @@ class Fetch(Plan):
     ) -> Self:
         schema, rows = table.schema, source.rows
         fields = tuple(name for name in schema.by_name if name in needed or name == schema.key)
-        cost = math.ceil(rows / LARGEST_BATCH) * costs.ROUND_TRIP
+        cost = math.ceil(rows / REQUEST_ROWS) * costs.ROUND_TRIP
         cost += source.cost + rows * (costs.FETCH_ROW + len(fields) * costs.FETCH_FIELD)
         return cls(
             table=table, fields=fields, first_batch=first, inputs=(source,), rows=rows, cost=cost
         )
 
     def run(self, run: Runner) -> Iterator[Row]:
-        requests = map(self._begin, self._batches(iter(run(self.inputs[0]))))
-        for rows in (each() for each in requests) if self.first_batch else one_ahead(requests):
-            yield from rows
+        first = self.first_batch and min(self.first_batch, REQUEST_ROWS)
+        ids = run(self.inputs[0])
+        yield from self.table.read(ids, self.fields, first=first, on_missing=self._repair)
 
-    def _batches(self, ids: Iterator[str]) -> Iterator[list[str]]:
-        size = min(self.first_batch or FIRST_BATCH, LARGEST_BATCH)
-        while batch := list(islice(ids, size)):
-            yield batch
-            size = min(4 * size, LARGEST_BATCH)
-
-    def _begin(self, ids: list[str]) -> Pending[list[Row]]:
-        pending = self.table.begin_get(ids, self.fields)
-
-        def finish() -> list[Row]:
-            found = pending()
-            if len(found) < len(ids) and any(step.reads_index for step in self.walk()):
-                with suppress(Refused):  # a user who may not write
-                    self.table.repair(id for id in ids if id not in found)
-            return [found[id] for id in ids if id in found]
-
-        return finish
+    def _repair(self, missing: list[str]) -> None:
+        """An index that names an id without a record is out of date."""
+        if any(step.reads_index for step in self.walk()):
+            with suppress(Refused):  # a user who may not write
+                self.table.repair(missing)
 
     def title(self) -> str:
         return f"Fetch {printing.listing(self.fields)}"

@@ -12,7 +12,7 @@ from resultql.compiler.execution.operators import Overrun, run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
 from resultql.compiler.semantics.evaluator import evaluate
-from resultql.storage import table
+from resultql.storage import reader
 from resultql.storage.layout import Ledger
 from resultql.storage.scripts import command
 from tests.rows import load
@@ -31,8 +31,9 @@ def take_small_steps(monkeypatch):
         (reading, "BATCH_BLOCKS", 2),
         (planner, "FEW_IDS", 1),
         (planner, "LATE", 1),
-        (fetch, "LARGEST_BATCH", 8),
-        (table, "FETCH_STEP", 4),
+        (fetch, "REQUEST_ROWS", 8),
+        (reader, "REQUEST_ROWS", 8),
+        (reader, "STEP_ROWS", 4),
     ]:
         monkeypatch.setattr(module, name, size)
 

@@ -6,9 +6,9 @@ from itertools import batched
 from typing import Any
 
 from resultql.storage import ledger
+from resultql.storage.keys import by_partition
 from resultql.storage.ledger import SetName
 from resultql.storage.record import to_bytes
-from resultql.storage.table import by_partition
 
 from ...execution import printing
 from ...optimizer import costs
