@@ -11,7 +11,9 @@ import argparse
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import UTC, timedelta
 from functools import partial
 from itertools import islice
@@ -20,17 +22,15 @@ from random import Random
 from resultql.cli.demo.history import history, load
 from resultql.cli.local_server import LocalServer
 from resultql.compiler import engine, ir
-from resultql.compiler.backends.columns.blocks import cache
-from resultql.compiler.execution import explanation
-from resultql.compiler.execution.operators import Overrun, run_plainly
-from resultql.compiler.optimizer.rewrites import rewrite
-from resultql.compiler.planner import Planner
 from resultql.compiler.semantics.calendar import Unit
 from resultql.storage.config import Config
 from resultql.storage.server import Meter, meter
 from resultql.storage.store import Store
 
-HOPELESS = 30  # a candidate costed at this many times the planner's measured time is not run
+from .internals import Candidate, GaveUp, candidates, forget_searches, kind, outline
+from .time_limit import CutOff, time_limit
+
+HOPELESS = 3  # a candidate is cut off after this many times the time of the planner's own run
 TAGS = ("status", "task_name", "worker", "queue")
 
 
@@ -77,32 +77,85 @@ def queries(scan, samples, random):
         )
 
 
-def timed(run):
+def timed(run: Callable[[], object], limit: float = 0) -> float:
     """Microseconds: the best of three runs, or of fewer if they are slow."""
-    times = []
+    times: list[float] = []
     while len(times) < 3 and sum(times) < 0.15:
-        cache.forget_memos()
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
+        forget_searches()
+        with time_limit(limit):
+            started = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - started)
     return min(times) * 1e6
 
 
-def plan_of(store, query, position=0):
-    return Planner(store, choose=lambda ranked: ranked[position]).plan(rewrite(query))
+@dataclass(frozen=True)
+class TimedPlan:
+    """The estimated cost and the measured time are both in microseconds."""
+
+    kind: str
+    outline: str
+    cost: float
+    time: float
+
+    @classmethod
+    def of(cls, candidate: Candidate, time: float) -> TimedPlan:
+        plan = candidate.plan()
+        return cls(kind(plan), outline(plan), plan.cost, time)
+
+    def __str__(self) -> str:
+        return f"estimated {self.cost / 1e3:,.1f} ms, took {self.time / 1e3:,.1f}: {self.outline}"
 
 
-def force(store, query, position):
-    """Run the candidate of this rank, well past where a walk would give up."""
-    plan = plan_of(store, query, position)
-    for step in plan.walk():
-        if hasattr(step, "budget"):
-            step.budget = max(step.budget, 30_000)
-    list(run_plainly(plan))
+@dataclass(frozen=True)
+class Comparison:
+    """The planner's own run of a query, and each candidate that finished when it was forced."""
+
+    label: str
+    own: TimedPlan
+    forced: list[TimedPlan]
+    planning_time: float
+
+    @property
+    def best(self) -> TimedPlan:
+        return min([self.own, *self.forced], key=lambda plan: plan.time)
+
+    @property
+    def regret(self) -> float:
+        return self.own.time / self.best.time
 
 
-def kind(plan):
-    return next(type(step).__name__ for step in plan.walk() if not step.inputs)
+def compare(store: Store, query: ir.Relation, label: str = "") -> Comparison:
+    options = candidates(store, query)
+    own = TimedPlan.of(options[0], timed(partial(engine.execute, store, query)))
+    limit = HOPELESS * own.time / 1e6 + 0.02
+    forced = []
+    for candidate in options:
+        try:
+            forced.append(TimedPlan.of(candidate, timed(candidate.run, limit)))
+        except GaveUp, CutOff:
+            continue
+    return Comparison(label, own, forced, timed(options[0].plan))
+
+
+def summary(comparisons: list[Comparison], worst: int) -> str:
+    ranked = sorted(comparisons, key=lambda each: -each.regret)
+    within = statistics.mean(each.regret <= 2 for each in ranked)
+    lines = [
+        f"Regret: within 2x for {within:.1%} of {len(ranked)}, at worst {ranked[0].regret:.1f}x",
+        f"Planning: median {statistics.median(each.planning_time for each in ranked):.0f} µs",
+    ]
+    ratios = defaultdict(list)
+    for each in ranked:
+        for plan in each.forced:
+            ratios[plan.kind].append(max(plan.time - each.planning_time, 1) / max(plan.cost, 1))
+    for name, found in sorted(ratios.items()):
+        low, middle, high = (sorted(found)[len(found) * tenth // 10] for tenth in (1, 5, 9))
+        lines += [f"{name:14} measured/estimated: {middle:.2f} (deciles {low:.2f} to {high:.2f})"]
+    for each in ranked[:worst]:
+        lines += [f"\n{each.regret:.1f}x {each.label}"]
+        lines += [f"  chosen: {each.own}", f"  best:   {each.best}"]
+    return "\n".join(lines)
 
 
 def measure(store, count, worst):
@@ -113,38 +166,17 @@ def measure(store, count, worst):
     samples = [engine.execute(store, ir.Limit(by_date, 1, place))[0] for place in places]
     engine.execute(store, ir.Limit(ir.Sort(scan, (ir.SortKey(scan.column("retries")),)), 1))
 
-    regrets, planning, trips, ratios = [], [], [], defaultdict(list)
+    comparisons, trips = [], []
     for query in islice(queries(scan, samples, random), count):
-        planning.append(timed(partial(plan_of, store, query)))
+        comparisons.append(compare(store, query))
         token = meter.set(counter := Meter())
-        plan = plan_of(store, query)
+        Candidate(store, query).plan()
         meter.reset(token)
         trips.append(counter.round_trips)
-        own = timed(partial(engine.execute, store, query))
-        best, winner = own, plan
-        for position, candidate in enumerate([plan, *plan.rejected]):
-            if candidate.cost < HOPELESS * own and kind(candidate) != "ScanKeys":
-                try:
-                    took = timed(partial(force, store, query, position))
-                except Overrun:
-                    continue
-                ratios[kind(candidate)].append(max(took - planning[-1], 1) / max(candidate.cost, 1))
-                if took < best:
-                    best, winner = took, candidate
-        regrets.append((own / best, own, explanation.outline(plan), explanation.outline(winner)))
 
-    regrets.sort(reverse=True)
-    within = sum(regret <= 2 for regret, *_ in regrets) / count
     print(f"{count} queries on {total['n']:,} rows")
-    print(f"Regret: within 2x for {within:.1%}, at worst {regrets[0][0]:.1f}x")
-    print(f"Planning: median {statistics.median(planning):.0f} µs;", end=" ")
-    print(f"at most one round trip for {sum(each <= 1 for each in trips) / count:.1%}")
-    for name, each in sorted(ratios.items()):
-        each.sort()
-        low, middle, high = (each[len(each) * tenth // 10] for tenth in (1, 5, 9))
-        print(f"{name:14} measured/estimated: {middle:.2f} (deciles {low:.2f} to {high:.2f})")
-    for regret, own, chosen, better in regrets[:worst]:
-        print(f"{regret:.1f}x at {own / 1000:.1f} ms\n  chose {chosen}\n  best  {better}")
+    print(f"Planned in at most one round trip: {sum(each <= 1 for each in trips) / count:.1%}")
+    print(summary(comparisons, worst))
 
 
 def main():

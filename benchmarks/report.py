@@ -45,11 +45,11 @@ def preface(subjects: Iterable[str]) -> str:
 def markdown(run: Run) -> str:
     parts = [f"## {run.data.size:,} results, {run.data.shape}"]
     if OURS in run.memory:
-        parts.append(_table([["Target", "Measured", "Wanted", "Met"], *_summary(run)]))
+        parts.append(table([["Target", "Measured", "Wanted", "Met"], *_summary(run)]))
     for title, section in SECTIONS.items():
         if operations := [each for each in section if each.name in run.timings]:
             parts += [f"### {title}", _section(run, operations)]
-    parts += ["### Memory and blocking", _table(list(_resources(run)))]
+    parts += ["### Memory and blocking", table(list(_resources(run)))]
     if run.faults:
         parts += ["### Faults", "\n".join(f"- {fault}" for fault in run.faults)]
     return "\n\n".join(parts) + "\n"
@@ -76,7 +76,7 @@ def _section(run: Run, operations: list[Operation]) -> str:
     """Columns that would be empty are left out."""
     rows = [_row(operation, run.timings[operation.name]) for operation in operations]
     filled = [column for column in rows[0] if any(row[column] for row in rows)]
-    return _table([filled, *([row[column] for column in filled] for row in rows)])
+    return table([filled, *([row[column] for column in filled] for row in rows)])
 
 
 def _row(operation: Operation, found: dict[str, Timing]) -> dict[str, str]:
@@ -177,6 +177,6 @@ def _met(met: bool) -> str:
     return "yes" if met else "**no**"
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     rule = ["---", *["---:"] * (len(rows[0]) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))

@@ -2,17 +2,15 @@
 
 import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from resultql.cli.local_server import LocalServer
 
 from . import timing, worker
+from .answers import differences
 from .dataset import Dataset
 from .subjects import Subject
 from .timing import Timing
@@ -84,22 +82,7 @@ def _faults(found: dict[str, Timing]) -> list[str]:
     for key, each in found.items():
         for turn, answer in each.answers.items():
             other, expected = first.setdefault(turn, (key, answer))
-            if differing := next(_differences(expected, answer), None):
+            if differing := next(differences(expected, answer), None):
                 faults.append(f"{other} has {differing[0]!r:.200}, {key} {differing[1]!r:.200}")
                 break
     return faults
-
-
-def _differences(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
-    """The smallest parts in which two answers differ. A mean may be rounded either way."""
-    match one, other:
-        case dict(), dict():
-            for key in one | other:
-                yield from _differences(one.get(key), other.get(key))
-        case [*_], [*_] if len(one) == len(other):
-            for pair in zip(one, other, strict=True):
-                yield from _differences(*pair)
-        case timedelta(), timedelta() if abs(one - other) <= timedelta(microseconds=1):
-            pass
-        case _ if one != other:
-            yield one, other

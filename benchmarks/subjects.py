@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from resultql.storage.record import Row
 from resultql.storage.store import Store
 from resultql.storage.table import PIPELINE
 from tests import settings as project
-from tests.postgres import postgres
+from tests.postgres import postgres, programs
 
 DAY = 86_400
 # The columns that both queryable peers have.
@@ -78,11 +79,7 @@ class Subject:
 
     def set_up(self, broker: str) -> Celery:
         """Configure this process. Subjects differ in their backend and in nothing else."""
-        own = [app for app in project.INSTALLED_APPS if app.startswith("django.")]
-        common = {name: getattr(project, name) for name in dir(project) if name.isupper()}
-        common["INSTALLED_APPS"] = own + ([self.django_app] if self.django_app else [])
-        settings.configure(**common | self.django_settings())
-        django.setup()
+        set_up_django(self)
         app = Celery("benchmark", fixups=[])  # Django's fix-up would reconnect for every task
         app.conf.update(
             broker_url=broker,
@@ -95,7 +92,19 @@ class Subject:
 
     @property
     def model(self) -> Any:
-        return next(model for model in apps.get_models() if model.__name__ == "TaskResult")
+        app = next(app for app in apps.get_app_configs() if app.name == self.django_app)
+        return app.get_model("TaskResult")
+
+
+def set_up_django(*subjects: Subject) -> None:
+    """Configure this process with the apps and settings of these subjects."""
+    chosen = {name: getattr(project, name) for name in dir(project) if name.isupper()}
+    chosen["INSTALLED_APPS"] = [app for app in project.INSTALLED_APPS if app.startswith("django.")]
+    for subject in subjects:
+        chosen["INSTALLED_APPS"] += [subject.django_app] if subject.django_app else []
+        chosen |= subject.django_settings()
+    settings.configure(**chosen)
+    django.setup()
 
 
 class OnRedis(Subject):
@@ -146,10 +155,11 @@ class OnRedis(Subject):
 class ResultQL(OnRedis):
     key, title = "resultql", "ResultQL"
     backend, django_app = "resultql", "resultql.django_integration"
+    result_ttl = 3650 * DAY  # so that saved data does not expire
 
     def load(self, rows: Iterator[Row]) -> None:
         """With deadlines, which take memory and which results have by default."""
-        history.load(Store(replace(get_store().config, result_ttl=7 * DAY)).tasks, rows)
+        history.load(Store(replace(get_store().config, result_ttl=self.result_ttl)).tasks, rows)
 
     def rebuild(self) -> None:
         from resultql.storage.rebuild import rebuild
@@ -202,6 +212,10 @@ class SQL(Subject):
     backend, django_app = "django-db", "django_celery_results"
     table = "django_celery_results_taskresult"
     columns = f"{table} ({', '.join(SHARED)})"
+    prewarm = (
+        "SELECT pg_prewarm(oid) FROM pg_class"
+        " WHERE relname LIKE 'django_cele%' AND relkind IN ('r', 'i')"
+    )
 
     @contextmanager
     def serve(self, kept: Path | None) -> Iterator[None]:
@@ -219,24 +233,6 @@ class SQL(Subject):
         return {"DATABASES": {"default": {**self.address, "CONN_MAX_AGE": None}}}
 
     def load(self, rows: Iterator[Row]) -> None:
-        with self._filling() as copy:
-            for row in rows:
-                copy.write_row([row[name] for name in SHARED])
-
-    def save(self, file: Path) -> None:
-        with (
-            file.open("wb") as output,
-            connection.cursor() as cursor,
-            cursor.copy(f"COPY {self.columns} TO STDOUT") as copy,
-        ):
-            output.writelines(copy)
-
-    def restore(self, file: Path) -> None:
-        with file.open("rb") as source, self._filling() as copy:
-            shutil.copyfileobj(source, copy)
-
-    @contextmanager
-    def _filling(self) -> Iterator[Any]:
         """Indexes are built afterwards, which is faster and leaves them compact."""
         with connection.cursor() as cursor:
             cursor.execute(
@@ -247,16 +243,44 @@ class SQL(Subject):
             indexes = dict(cursor.fetchall())
             cursor.execute(f"DROP INDEX {', '.join(indexes)}")
             with cursor.copy(f"COPY {self.columns} FROM STDIN") as copy:
-                yield copy
+                for row in rows:
+                    copy.write_row([row[name] for name in SHARED])
             for statement in (
                 *indexes.values(),
                 "VACUUM (FREEZE, ANALYZE)",
                 "CHECKPOINT",
                 "CREATE EXTENSION pg_prewarm",
-                "SELECT pg_prewarm(oid) FROM pg_class"
-                " WHERE relname LIKE 'django_cele%' AND relkind IN ('r', 'i')",
+                self.prewarm,
             ):
                 cursor.execute(statement)
+
+    def save(self, file: Path) -> None:
+        """As a copy of the data directory, with its indexes and statistics."""
+        shutil.rmtree(file, ignore_errors=True)
+        server = "host={HOST} port={PORT} user={USER}".format_map(self.address)
+        backup = [programs() / "pg_basebackup", "--dbname", server, "--checkpoint=fast"]
+        subprocess.run([*backup, "--no-sync", "--no-manifest", "--pgdata", file], check=True)
+
+    def restore(self, file: Path) -> None:
+        """Restart the server on a copy of the saved directory, which so stays as it was."""
+        with connection.cursor() as cursor:
+            data = Path(cursor.execute("SHOW data_directory").fetchone()[0])
+        connection.close()
+        owner, configuration = data.owner(), (data / "postgresql.conf").read_text()
+
+        def control(action: str) -> None:
+            command = [programs() / "pg_ctl", action, "--silent", "--pgdata", data, "--log", "log"]
+            subprocess.run(command, user=owner, cwd=data.parent, check=True)
+
+        control("stop")
+        shutil.rmtree(data)
+        shutil.copytree(file, data)
+        (data / "postgresql.conf").write_text(configuration)
+        for path in (data, *data.rglob("*")):
+            shutil.chown(path, owner)
+        control("start")
+        with connection.cursor() as cursor:
+            cursor.execute(self.prewarm)
 
     def settle(self) -> None:
         if connection.connection.info.transaction_status:  # cut off inside a query or transaction

@@ -2,7 +2,6 @@
 
 import gc
 import resource
-import signal
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,8 +17,10 @@ from django.db.models import F
 from resultql.compiler.backends.columns import blocks
 
 from .dataset import Dataset
+from .internals import empty_cache
 from .operations import OPERATIONS, Operation
 from .subjects import Subject
+from .time_limit import CutOff, time_limit
 from .trial import Trial
 
 TURNS = 12  # at most; the search terms have no more variants
@@ -54,10 +55,6 @@ def duration(seconds: float | None) -> str:
     return f"{seconds * 1e3:,.{1 if seconds < 0.1 else 0}f} ms"
 
 
-class CutOff(KeyboardInterrupt):
-    """On this, psycopg cancels its query, and no `except Exception` gets in the way."""
-
-
 def prepare(subject: Subject, data: Dataset, broker: str, kept: Path | None) -> float | None:
     """Returns Redis's bytes per result, as they were after loading: a snapshot packs tighter."""
     global _trial
@@ -78,7 +75,6 @@ def prepare(subject: Subject, data: Dataset, broker: str, kept: Path | None) -> 
     # Made now, and not while the clock runs.
     assert data.ids and (not subject.django_app or _trial.browser)
     gc.freeze()
-    signal.signal(signal.SIGALRM, _cut_off)
     return memory / data.size or None
 
 
@@ -91,11 +87,8 @@ def measure(name: str, budget: float, cutoff: float) -> Timing:
         for trial.turn in turns:
             before()
             start, trial.seconds = time.perf_counter(), 0.0
-            signal.setitimer(signal.ITIMER_REAL, 0 if trial.ours else _allowed(operation, cutoff))
-            try:
+            with time_limit(0 if trial.ours else _allowed(operation, cutoff)):
                 answer = operation.run(trial)
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
             if timing.answers.setdefault(trial.turn, answer) != answer:
                 raise RuntimeError("The same question got two answers.")
             samples.append(trial.seconds)
@@ -110,7 +103,7 @@ def measure(name: str, budget: float, cutoff: float) -> Timing:
     try:
         if trial.ours and operation.cached:
             _written_row()
-            timing.cold = median(series([0] * 3, blocks.cache.clear))
+            timing.cold = median(series([0] * 3, empty_cache))
             timing.seconds = median(series(range(1, TURNS), _write))
         else:
             samples = series([0])  # warms up, unless it is too slow to repeat
@@ -132,10 +125,6 @@ def measure(name: str, budget: float, cutoff: float) -> Timing:
 def _allowed(operation: Operation, cutoff: float) -> float:
     """The backend's operations do not grow with the table, and their set-up must finish."""
     return 120 if "stock" in operation.subjects else cutoff
-
-
-def _cut_off(*_: object) -> None:
-    raise CutOff
 
 
 @cache
