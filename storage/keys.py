@@ -3,6 +3,7 @@
 resultql:{57}:task:layout          the format version and the list of indexes
 resultql:{57}:task:r:<id>          a record
 resultql:{57}:task:i:<index>:...   the keys of one index
+resultql:{57}:task:receipt:<name>  the reply to a writer's last call, for a few minutes
 """
 
 import re
@@ -15,6 +16,8 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from .config import MAX_PARTITIONS
 from .record import to_bytes
+
+STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 
 
 class Partition:

@@ -1,6 +1,7 @@
 """Sending commands: pipelined, to all nodes at once, and again after a fault that may pass.
 
-Everything sent through here must be safe to send twice, as a reply can be lost.
+Everything sent through here must be safe to send twice, as a reply can be lost. A write is made
+so by `receipts.py`.
 """
 
 import os
@@ -166,9 +167,16 @@ class Server:
         """Replace each error with a reply, or raise. What was answered is never sent again."""
         allowed = self.config.retry_for if limit is None else limit
         pending: Sequence[int] = range(len(commands))
-        pause, unmoved = 0.0, None
+        pause, unmoved, reloaded = 0.0, None, False
         while pending := [at for at in pending if isinstance(replies[at], Exception)]:
-            if passing := self._mend([(commands[at], replies[at]) for at in pending]):
+            failures = [(commands[at], replies[at]) for at in pending]
+            passing = self._mend(failures)
+            # Loading a script should cure its absence. If it has not, that is an outage too.
+            missing = next(
+                (x for x in failures if isinstance(x[1], exceptions.NoScriptError)), None
+            )
+            passing, reloaded = passing or (missing if reloaded else None), bool(missing)
+            if passing:
                 command, error = passing
                 self._topology.doubt()
                 # A big slot takes long to move. That is no outage while its keys keep leaving.
@@ -234,8 +242,11 @@ class Server:
         return Refused(f"{where} answered: {text}")
 
     def _unavailable(self, error: Exception) -> Unavailable:
-        moving = "A slot is half-way to another node. See redis-cli --cluster check."
-        reason = moving if type(error) in MOVING else error
+        reason = str(error)
+        if type(error) in MOVING:
+            reason = "A slot is half-way to another node. See redis-cli --cluster check."
+        elif isinstance(error, exceptions.NoScriptError):
+            reason = "It answers NOSCRIPT for a script that it has just loaded."
         return Unavailable(f"Redis at {self.address} is unavailable: {reason}")
 
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import batched
+from itertools import batched, compress
 
 from msgspec.structs import replace
 
 from . import layout
+from .batches import bounded
 from .changes import Change, Outcome, milliseconds
 from .errors import NewerFormat, Refused
+from .keys import STALE as STALE
 from .keys import Partition, glob_escape, home_of, in_steps
 from .layout import Layout
 from .reader import Reader
+from .receipts import Receipts
 from .record import Projection, Row, to_bytes
 from .schema import GROUPS, VERSION, Schema
 from .scripts import Command, Script, command
@@ -25,7 +28,6 @@ CLUSTER_PARTITIONS = 16
 REMOVE_STEP, SCAN_STEP = 32, 1000
 PIPELINE, GET_MANY_ROWS = 500, 4000
 
-STALE = -1  # a script's reply when the layout is missing or not what the caller took it for
 ANY_VERSION, NO_RECORD = "", "missing"
 OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
@@ -36,6 +38,7 @@ class Table:
         self._partitions: list[Partition] = []
         self._writers: list[Writer] = []  # for each partition
         self._projections: dict[tuple[str, ...] | None, Projection] = {}
+        self._receipts = Receipts(server)
         self._ttl = milliseconds(self.config.result_ttl or 0)
 
     @property
@@ -131,28 +134,28 @@ class Table:
             yield from answer.rows
 
     def write(self, change: Change) -> Outcome:
+        """Like every write and removal, it takes effect once even if a reply is lost."""
         packed = change.packed(self.schema)
-        while (reply := self.server.call(self._writer(change.id).one(packed))) == STALE:
+        while (reply := self._receipts.run((self._writer(change.id).one(packed),))[0]) is None:
             self.create()
-        return OUTCOMES[reply]
+        return OUTCOMES[reply[0]]
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
         """Each change is atomic. A bad value stops all before any is sent.
 
-        Those of one id keep their order. But a record knows only its last version, so a retry
-        after a fault may make them again or out of turn.
+        Those of one id keep their order, unless a fault makes Redis refuse only the earlier one.
         """
         packed = [change.packed(self.schema) for change in changes]
         outcomes: dict[int, Outcome] = {}
-        for pending in map(list, batched(range(len(packed)), PIPELINE)):
+        for pending in bounded(range(len(packed)), PIPELINE, lambda at: len(packed[at])):
             while pending:
                 shares: dict[Writer, dict[int, bytes]] = {}
                 for at in pending:
                     shares.setdefault(self._writer(changes[at].id), {})[at] = packed[at]
                 calls = [call for writer, share in shares.items() for call in writer.many(share)]
-                replies = self.server.run([call for _, call in calls])
+                replies = self._receipts.run([call for _, call in calls])
                 for (positions, _), reply in zip(calls, replies, strict=True):
-                    if reply != STALE:
+                    if reply is not None:
                         outcomes.update(
                             zip(positions, map(OUTCOMES.__getitem__, reply), strict=True)
                         )
@@ -175,16 +178,18 @@ class Table:
 
     def remove_versions(self, versions: Mapping[str, str]) -> list[str]:
         """Remove each record only if it still has the given version."""
-        partitions, removed = self.partitions, []
+        partitions, removed = self.partitions, list[str]()
         for steps in batched(in_steps(versions, partitions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
             calls = [
                 REMOVE(home.script_keys, *(to_bytes(x) for id in some for x in (id, versions[id])))
                 for home, some in steps
             ]
-            for (_, some), flags in zip(steps, self.server.run(calls), strict=True):
-                if flags == STALE:
-                    self.layouts(partitions)  # raises, as the format is a newer one
-                removed += [id for id, flag in zip(some, flags, strict=True) if flag]
+            for (_, some), flags in zip(steps, self._receipts.run(calls), strict=True):
+                if flags is None:
+                    self.layouts(partitions)  # raises if the format is a newer one
+                    removed += self.remove_versions({id: versions[id] for id in some})
+                else:
+                    removed += compress(some, flags)
         if len(removed) < len(versions) and self._outdated(partitions):
             removed += self.remove_versions(versions)
         return removed

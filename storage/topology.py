@@ -286,3 +286,8 @@ def connection_limit(config: Config) -> int:
 
 def database(config: Config) -> int:
     return int(connection_arguments(split(config.url)[0], config).get("db", 0))
+
+
+def socket_timeout(config: Config) -> float:
+    """The seconds for which a reply is awaited. 0 for no limit."""
+    return float(connection_arguments(split(config.url)[0], config)["socket_timeout"] or 0)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from . import layout
+from .batches import bounded
 from .keys import Partition
 from .scripts import Command
 from .upkeep import script_for
@@ -12,25 +13,19 @@ STEP_CHANGES, STEP_BYTES = 16, 8192
 
 
 class Writer:
+    """Its calls are to be sent by `Receipts`, which adds their last arguments."""
+
     def __init__(self, ttl: int, partition: Partition, stored_layout: bytes) -> None:
         self._keys = partition.script_keys
-        self._one = script_for("write", stored_layout, ttl)
-        self._many = script_for("write_many", stored_layout, ttl)
+        self._script = script_for("write", stored_layout, ttl)
         # RediSearch indexes the whole record again at each change, however small the change is.
         searched = any(isinstance(x, layout.Search) for x in layout.decode(stored_layout).indexes)
         self._step = 1 if searched else STEP_CHANGES
 
     def one(self, change: bytes) -> Command:
-        return self._one(self._keys, change)
+        return self._script(self._keys, change)
 
     def many(self, changes: Mapping[int, bytes]) -> Iterator[tuple[list[int], Command]]:
         """Calls that make the changes in their order, each with the numbers of its own."""
-        steps: list[list[int]] = []
-        size = 0
-        for number, change in changes.items():
-            if not steps or len(steps[-1]) == self._step or size + len(change) > STEP_BYTES:
-                steps.append([])
-                size = 0
-            steps[-1].append(number)
-            size += len(change)
-        return ((step, self._many(self._keys, *map(changes.__getitem__, step))) for step in steps)
+        for step in bounded(changes, self._step, lambda number: len(changes[number]), STEP_BYTES):
+            yield step, self._script(self._keys, *map(changes.__getitem__, step))

@@ -1,7 +1,11 @@
 #!lua flags=allow-oom
--- Remove records with their index entries. ARGV holds pairs of an id and the version to expect:
--- '' for any, or one that no record has, to remove only what a vanished record left behind.
--- Replies with 1 for each record removed and 0 for each other.
+-- Remove records with their index entries.
+--
+--   ARGV    pairs of an id and the version to expect, and then the arguments of `receipt.lua`
+--   reply   a string with the byte 1 for each record removed and 0 for each other
+--
+-- The version is '' for any, or one that no record has, to remove only what a vanished record left.
+--include receipt
 --include partition
 --include reading
 --include pages
@@ -12,7 +16,7 @@ local layout = read_layout() or {format = FORMAT, indexes = {}}
 if layout.format ~= FORMAT then return STALE end
 
 local ids, keys, removed = {}, {}, {}
-for i = 1, #ARGV, 2 do
+for i = 1, argument_count, 2 do
   local key, expected = record_key(ARGV[i]), ARGV[i + 1]
   local version = call('HGET', key, 'v')
   local doomed = not version or expected == '' or expected == version
@@ -28,4 +32,4 @@ if ids[1] then
   end
   call('UNLINK', unpack(keys))
 end
-return removed
+return with_receipt(string.char(unpack(removed)))

@@ -11,7 +11,7 @@ from resultql.compiler.backends.sets import walking
 from resultql.compiler.execution.operators import run_plainly
 from resultql.storage.audit import audit
 from resultql.storage.census import take_census
-from resultql.storage.changes import IF_NEW, Change, IfAbsent, Outcome, Rising
+from resultql.storage.changes import Change, IfAbsent, Outcome, Rising
 from resultql.storage.config import Config
 from resultql.storage.errors import BadValue
 from resultql.storage.ledger import BLOCK_PAGES
@@ -48,7 +48,9 @@ def test_the_raw_driver_keeps_no_index_keys(options, client):
     store = Store(Config.parse({**options, "DRIVER": "raw"}))
     load(store, [task("a", worker="w")])
     (partition,) = store.tasks.partitions
-    assert set(client.keys(partition.base + b"*")) == {partition.layout, partition.records + b"a"}
+    (receipt,) = client.keys(partition.base + b"receipt:*")
+    expected = {partition.layout, partition.records + b"a", receipt}
+    assert set(client.keys(partition.base + b"*")) == expected
 
 
 def test_many_changes_keep_their_order_in_calls_of_bounded_size(store, client):
@@ -89,14 +91,6 @@ def test_the_write_script_can_be_made_for_more_tags_than_lua_has_registers(optio
     last = ir.Compare(ir.Op.EQ, scan.column("tag299"), ir.Literal("value299"))
     found = engine.stream(store, ir.Filter(scan, last))
     assert {row["task_id"]: row["tag0"] for row in found} == {"a": "value0", "b": None}
-
-
-def test_a_write_whose_reply_was_lost_can_be_sent_again(store):
-    command = store.tasks._writer("a").one(
-        change(task("a"), guard=IF_NEW).packed(store.tasks.schema)
-    )
-    assert [Outcome(store.server.call(command)) for _ in range(2)] == [Outcome.CREATED] * 2
-    assert store.tasks.write(change(task("a"), guard=IF_NEW)) is Outcome.REFUSED
 
 
 @pytest.mark.parametrize(
