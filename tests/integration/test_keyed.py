@@ -32,6 +32,7 @@ def markers(client):
 
 def test_a_marker_moves_and_goes_with_its_record(keyed, client):
     keyed.tasks.create()
+    keyed.tasks.remove(["a-1"])  # so that this writer's receipt is counted
     empty = client.dbsize()
     load(keyed, [task("a-1", queue="eu-west", task_name="app.add")])
     assert [*markers(client)] == [b"eu%2Dwest-app.add-20260302T120000.000000-a-1"]
