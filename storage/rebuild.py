@@ -7,24 +7,21 @@ killed leaves an incomplete index, which no query uses and the next rebuild remo
 
 import math
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import batched, chain
 
 from msgspec.structs import replace
 
 from . import layout, search
+from .backfill import RELAYOUT, reindex
 from .errors import ConfigError, Stale
 from .keys import Partition
 from .layout import AnyIndex, Layout, Search
 from .record import to_bytes, to_micros, to_text
-from .scripts import Script, command
-from .table import STALE, Table
-from .upkeep import script_for
+from .scripts import command
+from .table import Table
 
-RELAYOUT = Script("relayout")
-
-REINDEX_STEP = 48
 UNLINK_STEP = 100
 
 type Indexes = tuple[AnyIndex, ...]
@@ -61,36 +58,19 @@ def _rebuild(
             _edit_layout(table, partition, finish)
     _remove_retired(table, partition)
     if any(index.in_records for index in earlier):  # their fields are still in the records
-        _reindex(table, partition, chain.from_iterable(table.scan(partition, partition.records)))
+        reindex(
+            table.server, partition, chain.from_iterable(table.scan(partition, partition.records))
+        )
     return rows
 
 
 def _fill(
     table: Table, partition: Partition, fresh: Indexes, progress: Callable[[int], object]
 ) -> int:
-    rows = _reindex(table, partition, _oldest_first(table, partition), progress)
+    rows = reindex(table.server, partition, _oldest_first(table, partition), progress)
     for index in fresh:
         if isinstance(index, Search):
             search.SearchKeys(table, partition, index).prepare(patience=math.inf)
-    return rows
-
-
-def _reindex(
-    table: Table,
-    partition: Partition,
-    names: Iterable[bytes],
-    progress: Callable[[int], object] = lambda _: None,
-) -> int:
-    rows, stored = 0, None
-    for ids in batched(names, REINDEX_STEP):
-        rows += len(ids)
-        progress(len(ids))
-        while ids and (stored := stored or table.server.call(command("GET", partition.layout))):
-            script = script_for("reindex", stored, complete_too=False)
-            if (done := table.server.call(script(partition.script_keys, *ids))) == STALE:
-                stored = None
-            else:
-                ids = ids[done:]
     return rows
 
 

@@ -4,28 +4,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import batched, compress
 
-from msgspec.structs import replace
-
 from . import layout
+from .backfill import Backfill, first_layout, is_provisional
 from .batches import bounded
 from .changes import Change, Outcome, milliseconds
 from .errors import NewerFormat, Refused
 from .keys import STALE as STALE
-from .keys import Partition, glob_escape, home_of, in_steps
+from .keys import Partition, home_of, in_steps
 from .layout import Layout
 from .reader import Reader
 from .receipts import Receipts
 from .record import Projection, Row, to_bytes
+from .scanning import SCAN_STEP as SCAN_STEP
+from .scanning import scan_steps
 from .schema import GROUPS, VERSION, Schema
 from .scripts import Command, Script, command
 from .server import Server
 from .writers import Writer
 
-REMOVE, SCAN = Script("remove"), Script("scan")
+REMOVE = Script("remove")
 
 CLUSTER_PARTITIONS = 16
 # Rows per script call, so that none holds Redis for long, and per round trip.
-REMOVE_STEP, SCAN_STEP = 32, 1000
+REMOVE_STEP = 32
 PIPELINE, GET_MANY_ROWS = 500, 4000
 
 ANY_VERSION, NO_RECORD = "", "missing"
@@ -39,6 +40,7 @@ class Table:
         self._writers: list[Writer] = []  # for each partition
         self._projections: dict[tuple[str, ...] | None, Projection] = {}
         self._receipts = Receipts(server)
+        self._backfill: Backfill | None = None  # while a layout is provisional
         self._ttl = milliseconds(self.config.result_ttl or 0)
 
     @property
@@ -138,6 +140,7 @@ class Table:
         packed = change.packed(self.schema)
         while (reply := self._receipts.run((self._writer(change.id).one(packed),))[0]) is None:
             self.create()
+        self._advance_backfill(1)
         return OUTCOMES[reply[0]]
 
     def write_many(self, changes: Sequence[Change]) -> list[Outcome]:
@@ -161,7 +164,17 @@ class Table:
                         )
                 if pending := [at for at in pending if at not in outcomes]:
                     self.create()
+        self._advance_backfill(len(changes))
         return [outcomes[at] for at in range(len(packed))]
+
+    def _advance_backfill(self, writes: int) -> None:
+        """Each write takes one step, so the scan is over before there are many rows to enter."""
+        if backfill := self._backfill:
+            backfill.advance(writes)
+
+    def finish_backfill(self) -> None:
+        """Complete any provisional layout, for a query that would have to scan every key anyway."""
+        Backfill(self.server, self.partitions).finish()
 
     def _writer(self, id: str) -> Writer:
         if not self._writers:
@@ -197,18 +210,8 @@ class Table:
     def scan(
         self, partition: Partition, prefix: bytes, glob: bytes = b"*", step: int = 0
     ) -> Iterator[list[bytes]]:
-        """Batches of the key names that match, without `prefix`. A name may come again.
-
-        A cursor means nothing to another process, so after a restart or a move it begins anew.
-        """
-        pattern, cursor, issuer = glob_escape(prefix) + glob, None, None
-        while cursor != b"0":
-            call = SCAN(partition.script_keys, cursor or 0, pattern, step or SCAN_STEP)
-            following, keys, process = self.server.call(call)
-            process = process or self.server.faults
-            cursor, issuer = None if cursor and process != issuer else following, process
-            if keys:
-                yield [key[len(prefix) :] for key in keys]
+        """Batches of the key names that match, without `prefix`. A name may come again."""
+        return filter(None, scan_steps(self.server, partition, prefix, glob, step or SCAN_STEP))
 
     def create(self) -> list[Partition]:
         """Give each partition a layout, unless it has one. The first sets the pattern."""
@@ -228,19 +231,24 @@ class Table:
                 self._writers = list(
                     map(partial(Writer, self._ttl), partitions, texts, strict=True)
                 )
+                self._backfill = self._backfill_for(partitions, texts)
                 return partitions
             if not any(found) and self.schema is not GROUPS:
                 # Only a scan of every key shows that a table without a layout is empty. Groups may
-                # come late or never, so they get theirs now, while that is cheap.
+                # come late or never, so they get theirs now, while there are few keys.
                 Table(self.server, GROUPS).create()
             for partition, stored in zip(partitions, found, strict=True):
                 if not stored and not self._begin(partition, pattern):
                     break
 
+    def _backfill_for(self, partitions: list[Partition], layouts: list[bytes]) -> Backfill | None:
+        """It sees to the groups first, which may have no writers of their own."""
+        if not any(map(is_provisional, layouts)):
+            return None
+        groups = [] if self.schema is GROUPS else Table(self.server, GROUPS).partitions
+        return Backfill(self.server, [*groups, *partitions])
+
     def _begin(self, partition: Partition, pattern: Layout) -> bool:
         """False if another process came first."""
-        # Records without a layout have lost it, and are in none of the new indexes.
-        empty = not any(self.scan(partition, partition.records))
-        indexes = tuple(replace(index, complete=empty) for index in pattern.indexes)
-        stored = replace(pattern, indexes=indexes).encode()
+        stored = first_layout(self.server, partition, pattern)
         return bool(self.server.call(command("SET", partition.layout, stored, "NX")))

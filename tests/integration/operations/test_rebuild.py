@@ -9,7 +9,7 @@ from django.core.management import CommandError, call_command
 from resultql.cli.local_server import LocalServer
 from resultql.django_integration.management.commands import celery_results_redis_rebuild_index
 from resultql.django_integration.models import TaskResult
-from resultql.storage import rebuild as rebuilding
+from resultql.storage import backfill
 from resultql.storage.audit import Drift, Finding, audit
 from resultql.storage.config import Config
 from resultql.storage.rebuild import rebuild
@@ -106,14 +106,14 @@ def test_a_rebuild_that_is_killed(orm, client, capsys):
 
 def test_a_step_of_a_rebuild_is_repeated_if_the_layout_changes_under_it(orm, client, monkeypatch):
     load(orm, rows := many(100))
-    key, made, steps = orm.tasks.partitions[0].layout, rebuilding.script_for, count()
+    key, made, steps = orm.tasks.partitions[0].layout, backfill.script_for, count()
 
     def overtaken(name, text, **options):
         if next(steps) == 1:
             client.append(key, " ")
         return made(name, text, **options)
 
-    monkeypatch.setattr(rebuilding, "script_for", overtaken)
+    monkeypatch.setattr(backfill, "script_for", overtaken)
     assert rebuild(orm.tasks) == 100
     assert list(audit(orm.tasks)) == []
     assert answers() == answers_from(rows)
