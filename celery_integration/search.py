@@ -4,7 +4,7 @@ from datetime import datetime, tzinfo
 from functools import lru_cache
 
 from resultql.compiler import ir
-from resultql.compiler.language import parser, syntax
+from resultql.compiler.language import SearchError, parser, syntax
 from resultql.compiler.language.lowering import lower
 from resultql.compiler.language.vocabulary import Reading, Term, Vocabulary
 from resultql.storage.schema import GROUPS, READY_STATES, TASKS, Field, Kind, Schema
@@ -32,15 +32,27 @@ SEARCHED = {
 def predicate(text: str, scan: ir.Scan, *, zone: tzinfo, now: datetime) -> ir.Expr:
     """What the text asks for. Dates are read in `zone`. Raises SearchError."""
     parser.check_length(text)
-    query = _admin_search(text) if is_plain(text, scan.schema) else parser.parse(text)
+    query = _admin_search(text) if is_plain(text, scan.schema) else _parsed(text, scan.schema)
     return lower(query, vocabulary(scan.schema), zone=zone, now=now)
 
 
 def is_plain(text: str, schema: Schema) -> bool:
-    """Whether the text is an ordinary admin search: it names no field and is not too long."""
+    """Whether it is an ordinary admin search: not too long, and with no field, even misspelt."""
     if len(text) > parser.MAX_LENGTH:
         return False
-    return vocabulary(schema).terms.keys().isdisjoint(parser.fields_in(text))
+    return not any(vocabulary(schema).recognises(name) for name, _ in parser.fields_in(text))
+
+
+def _parsed(text: str, schema: Schema) -> syntax.Query:
+    """A misspelt field is reported before bad syntax, as the text may be no query at all."""
+    known = vocabulary(schema)
+    try:
+        return parser.parse(text)
+    except SearchError:
+        for name, place in parser.fields_in(text):
+            if name not in known.terms and known.recognises(name):
+                raise known.unknown_field(name, place) from None
+        raise
 
 
 def _admin_search(text: str) -> syntax.Query:

@@ -154,10 +154,8 @@ def count(words: tuple[str, ...], groups: bool) -> None:
     from . import queries
 
     source = _source(groups)
-    [row] = source.rows(queries.count(source, text := source.text(words)))
+    [row] = source.rows(queries.count(source, source.text(words)))
     click.echo(row["count"])
-    if not row["count"] and (hint := source.misspelling(text)):
-        click.echo(hint, err=True)
 
 
 @main.command(**SEARCHING)

@@ -78,15 +78,7 @@ class Source:
             return f"No results match {unparse(parser.parse(text))}"
         if not text.strip():
             return "There are no results."
-        return f"No results contain that text. {self.misspelling(text) or ''}".rstrip()
-
-    def misspelling(self, text: str) -> str | None:
-        """A query whose only field is misspelt is plain text, and so finds nothing."""
-        terms = search.vocabulary(self.scan.schema).terms
-        for name in parser.fields_in(text):
-            if name not in terms and (close := difflib.get_close_matches(name, terms, n=1)):
-                return f"{name!r} is not a field. Did you mean {close[0]!r}?"
-        return None
+        return "No results contain that text."
 
 
 def locate(

@@ -5,7 +5,6 @@ name:billing.* -worker:a age<2h
 name STARTS WITH 'billing.' AND NOT (worker = 'a' AND worker IS NOT NULL) AND done > '10:00'
 """
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,16 +51,9 @@ class _Lowering:
                 return _definite(self.test(query, term), term, negated)
 
     def term(self, test: Test) -> Term:
-        terms = self.vocabulary.terms
-        if test.field in terms:
-            return terms[test.field]
-        if close := difflib.get_close_matches(test.field, terms, n=1):
-            fix = f"Did you mean {close[0]!r}?"
-        else:
-            first_names = {term: name for name, term in reversed(list(terms.items()))}
-            fix = f"The fields are {', '.join(sorted(first_names.values()))}."
-        fix += " To search for it as text, put it in double quotes."
-        raise test.error(f"{cite(test.field)} is not a field", fix)
+        if test.field not in self.vocabulary.terms:
+            raise self.vocabulary.unknown_field(test.field, test.place)
+        return self.vocabulary.terms[test.field]
 
     def test(self, test: Test, term: Term) -> ir.Expr:
         name = test.field

@@ -41,11 +41,11 @@ def check_length(text: str) -> None:
         raise SearchError(problem, "Shorten it.", MAX_LENGTH, len(text))
 
 
-def fields_in(text: str) -> Iterator[str]:
-    """The names that stand where a field would, even in text that does not parse."""
+def fields_in(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Each name that stands where a field would, and its place. The text need not parse."""
     opening = _terminals("_OPEN", "_MINUS", "_NOT", "_OR", "_AND")
     term = rf"(?<!\S)(?:{opening})*+(?:{_terminals('QUOTED')}|({_terminals('FIELD')}))"
-    return (found[1].lower() for found in re.finditer(term, text) if found[1])
+    return ((found[1].lower(), found.span(1)) for found in re.finditer(term, text) if found[1])
 
 
 @cache

@@ -212,13 +212,43 @@ def test_simple_wildcards_are_not_regular_expressions(pattern, how):
         '"see status:FAILURE" x',
         "{'id': 5}",
         "a OR (b",
-        "staus:FAILURE",
+        '"staus:FAILURE"',
+        "ValueError: bad input",
+        "error: connection refused",
+        "user:5 zone:eu game:1 page=2 etc: ids:1 date:today data:x",
+        "payment_id=5 task_type:a user_id:7",
         "-word",
         "it's",
     ],
 )
 def test_text_without_a_known_field_is_plain(text):
     assert is_plain(text, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("text", "typed", "meant"),
+    [
+        ("tracebak:declined", "tracebak", "traceback"),
+        ("duraton>5s", "duraton", "duration"),
+        ("tracbak:declined", "tracbak", "traceback"),
+        ("-Staus:FAILURE", "Staus", "status"),
+        ("refund (nmae:a.*)", "nmae", "name"),
+        ("aeg < 2h", "aeg", "age"),
+        ("wirker:a OR wirker:b", "wirker", "worker"),
+        ("tenantt=acme", "tenantt", "tenant"),
+        ("results: (3 of", "results", "result"),
+    ],
+)
+def test_a_near_miss_of_a_field_is_an_error(text, typed, meant):
+    assert not is_plain(text, SCHEMA)
+    with pytest.raises(SearchError, match=f"Did you mean '{meant}'") as raised:
+        lowered(text)
+    assert text[raised.value.start : raised.value.end] == typed
+
+
+def test_text_that_looks_like_a_near_miss_is_found_in_quotes():
+    rows = [row("x", 0, task_args="stage:prod"), row("y", 0, task_args="stage:test")]
+    assert found('"stage:prod"', rows=rows) == "x"
 
 
 def test_each_table_has_its_own_fields():

@@ -161,7 +161,7 @@ def test_stored_text_cannot_command_the_terminal(store, where, command, format):
     ("arguments", "code", "message"),
     [
         (["query", "name:zzz"], 1, "No results match name:zzz"),
-        (["query", "staus:FAILURE"], 1, "Did you mean 'status'?"),
+        (["query", "staus:FAILURE"], 2, "Did you mean 'status'?"),
         (["show", "zzz"], 1, "no task with the id 'zzz'"),
         (["count", "id:a staus:x"], 2, "  id:a staus:x\n       ^^^^^\n"),
         (["tail", "age<"], 2, "'age' needs a value"),
