@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from enum import Enum, auto
-from itertools import batched
 from typing import Any, NamedTuple, Protocol
 
 from celery import states
 
-from resultql.celery_integration.expiry import Expiry
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.changes import IF_NEW, Change, if_version
 from resultql.storage.errors import BadValue
 from resultql.storage.record import Row
 from resultql.storage.schema import VERSION, Schema
 from resultql.storage.table import Table
+
+from .escapes import without_escapes
 
 BATCH, WRITERS = 1000, 3
 UNFIT = (BadValue, TypeError)  # the second from deriving a field from what is not text
@@ -46,19 +47,17 @@ class SourceError(Exception):
 
 class Fate(Enum):
     IMPORTED = auto()
+    MENDED = auto()  # an earlier import had left escapes in its text
     KEPT = auto()  # the store's state was as new
     UNREADABLE = auto()
-    EXPIRED = auto()  # besides being imported
 
 
 type Tally = Counter[Fate]
 
 
 class Loader:
-    def __init__(
-        self, table: Table, expiry: Expiry, report: Callable[[Unreadable], None], dry_run: bool
-    ) -> None:
-        self.table, self.expiry, self.report, self.dry_run = table, expiry, report, dry_run
+    def __init__(self, table: Table, report: Callable[[Unreadable], None], dry_run: bool) -> None:
+        self.table, self.report, self.dry_run = table, report, dry_run
         self.began = datetime.now(UTC)
         known = table.schema.by_name
         self._compared = tuple(n for n in ("status", "date_created", "date_done") if n in known)
@@ -69,7 +68,7 @@ class Loader:
         tally = Counter[Fate]()
         under_way: deque[Future[Tally]] = deque()
         with ThreadPoolExecutor(WRITERS) as writers:
-            for batch in batched(rows, BATCH):
+            for batch in bounded(rows, BATCH, _size):
                 under_way.append(writers.submit(self._load_batch, batch))
                 if len(under_way) > WRITERS:
                     tally += under_way.popleft().result()
@@ -84,18 +83,23 @@ class Loader:
             else:
                 self._skip(row, tally)
         while pending:  # again for the rows that a worker wrote to in between
-            changes = list(self._changes(pending))
-            tally[Fate.KEPT] += len(pending) - len(changes)
-            pending = {id: pending[id] for id in self._write(changes, tally)}
+            imports = list(self._imports(pending))
+            imported = {change.id for change in imports}
+            repairs = list(self._repairs({id: pending[id] for id in pending.keys() - imported}))
+            tally[Fate.KEPT] += len(pending) - len(imports) - len(repairs)
+            refused = self._write(imports, Fate.IMPORTED, tally)
+            refused |= self._write(repairs, Fate.MENDED, tally)
+            pending = {id: pending[id] for id in refused}
         return tally
 
     def _skip(self, row: Unreadable, tally: Tally) -> None:
         tally[Fate.UNREADABLE] += 1
         self.report(row)
 
-    def _changes(self, rows: dict[str, Row]) -> Iterator[Change]:
+    def _imports(self, rows: dict[str, Row]) -> Iterator[Change]:
         stored = self.table.get_many(list(rows), self._compared)
-        for id, values in rows.items():
+        for id, given in rows.items():
+            values = given | without_escapes(given)
             if (old := stored.get(id)) is None:
                 # A state without a date is given one from before it was read, so any later wins.
                 dated = {"date_created": self.began, "date_done": self.began, **values}
@@ -105,7 +109,16 @@ class Loader:
                 merged = {**self._cleared, **values, "date_created": created}
                 yield Change(id, merged, if_version(old[VERSION.name]))
 
-    def _write(self, changes: list[Change], tally: Tally) -> set[str]:
+    def _repairs(self, rows: dict[str, Row]) -> Iterator[Change]:
+        """For the stored rows that still have the very text of the source, escapes and all."""
+        mended = {id: texts for id, given in rows.items() if (texts := without_escapes(given))}
+        fields = tuple(sorted({name for texts in mended.values() for name in texts}))
+        for old in self.table.read(mended, fields):
+            id = old[self.table.schema.key]
+            if texts := {x: text for x, text in mended[id].items() if old[x] == rows[id][x]}:
+                yield Change(id, texts, if_version(old[VERSION.name]))
+
+    def _write(self, changes: list[Change], fate: Fate, tally: Tally) -> set[str]:
         """Returns the ids of the changes that their guards refused."""
         if self.dry_run:
             made = changes = [each for each in changes if self._fits(each, tally)]
@@ -116,8 +129,7 @@ class Loader:
                 changes = [each for each in changes if self._fits(each, tally)]
                 outcomes = self.table.write_many(changes)
             made = [change for change, done in zip(changes, outcomes, strict=True) if done]
-        tally[Fate.IMPORTED] += len(made)
-        tally[Fate.EXPIRED] += sum(map(self._expired, made))
+        tally[fate] += len(made)
         return {each.id for each in changes} - {each.id for each in made}
 
     def _fits(self, change: Change, tally: Tally) -> bool:
@@ -128,12 +140,9 @@ class Loader:
             return False
         return True
 
-    def _expired(self, change: Change) -> bool:
-        state = change.values.get("status", states.SUCCESS)  # a group lasts as long as a success
-        if state not in states.READY_STATES:
-            return False
-        age, lifetime = self.began - change.values["date_done"], self.expiry.lifetime(state)
-        return isinstance(lifetime, float) and age.total_seconds() > lifetime
+
+def _size(row: Found | Unreadable) -> int:
+    return text_size(row.values) if isinstance(row, Found) else 0
 
 
 def _supersedes(new: Row, old: Row) -> bool:

@@ -8,13 +8,18 @@ from celery import states
 from django.apps.registry import Apps
 from django.conf import settings
 from django.db import DatabaseError, connections, models
+from django.db.models.functions import Coalesce, Length
 
 from resultql.celery_integration.payloads import from_json
 from resultql.celery_integration.results import exception_name
+from resultql.storage.batches import bounded
 from resultql.storage.schema import TASKS, Kind, Schema
 
 from ..zones import to_instant, to_naive
+from .escapes import PAYLOADS
 from .loader import BATCH, Found, SourceError, Unreadable
+
+LARGE = (*PAYLOADS, "traceback")  # the columns whose lengths bound a batch
 
 
 class SqlTables:
@@ -36,23 +41,19 @@ class SqlTables:
         if _table(schema) not in self.tables:
             return
         everything = page = self._queryset(schema).order_by("id")
-        names = [field.name for field in everything.model._meta.fields]
-        while ids := list(page.values_list("id", flat=True)[:BATCH]):
-            rows = everything.values_list(*names)
-            try:
-                fetched = list(rows.filter(id__range=(ids[0], ids[-1])))
-            except ValueError, DatabaseError:
-                fetched = []
-                for id in ids:
-                    try:
-                        fetched += rows.filter(id=id)
-                    except (ValueError, DatabaseError) as error:
-                        everything.exists()  # raises if the fault is not the row's
-                        yield Unreadable(f"id={id}", str(error))
-            for row in fetched:
-                values = {n: v for n, v in zip(names, row, strict=True) if v is not None}
-                yield _found(schema, values)
-            page = everything.filter(id__gt=ids[-1])
+        fields = everything.model._meta.fields
+        names = [field.name for field in fields]
+        texts = (field.name for field in fields if field.name in LARGE)
+        size: Any = sum((Coalesce(Length(name), 0) for name in texts), start=models.Value(0))
+        while sizes := dict(page.values_list("id", size)[:BATCH]):
+            for ids in bounded(sizes, BATCH, sizes.__getitem__):
+                for row in _fetched(everything.values_list(*names), ids):
+                    if isinstance(row, Unreadable):
+                        yield row
+                    else:
+                        values = {n: v for n, v in zip(names, row, strict=True) if v is not None}
+                        yield _found(schema, values)
+            page = everything.filter(id__gt=max(sizes))
 
     def _queryset(self, schema: Schema) -> Any:
         """On a model of the columns that are there: older releases have fewer."""
@@ -72,6 +73,19 @@ class SqlTables:
         if self.since is None:
             return rows
         return rows.filter(date_done__gte=self.since if settings.USE_TZ else to_naive(self.since))
+
+
+def _fetched(rows: Any, ids: list[int]) -> Iterator[tuple[Any, ...] | Unreadable]:
+    """The rows from the first of the ids to the last. If that fails, they are tried one by one."""
+    try:
+        yield from list(rows.filter(id__range=(ids[0], ids[-1])))
+    except ValueError, DatabaseError:
+        for id in ids:
+            try:
+                yield from list(rows.filter(id=id))
+            except (ValueError, DatabaseError) as error:
+                rows.exists()  # raises if the fault is not the row's
+                yield Unreadable(f"id={id}", str(error))
 
 
 def _table(schema: Schema) -> str:

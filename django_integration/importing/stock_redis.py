@@ -3,10 +3,10 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 
 from celery import states
@@ -15,6 +15,7 @@ from redis import ConnectionPool, Redis, RedisError
 
 from resultql.celery_integration.payloads import BINARY, JSON, MSGPACK, Codec, to_json
 from resultql.celery_integration.results import exception_name
+from resultql.storage.batches import bounded
 from resultql.storage.config import Config
 from resultql.storage.keys import glob_escape
 from resultql.storage.record import to_bytes, to_text
@@ -26,7 +27,7 @@ from .loader import Found, SourceError, Unreadable
 
 PREFIXES = {TASKS.name: "celery-task-meta-", GROUPS.name: "celery-taskset-meta-"}
 CHORD_COUNTER = re.compile(rb"\.[jts]$")  # these share the groups' prefix
-READ_STEP = 200
+READ_STEP, READ_BYTES = 200, 2**20  # for one MGET
 # Our field for each of Celery's keys that is copied as it is.
 PLAIN = {
     "traceback": "traceback",
@@ -73,12 +74,21 @@ class StockRedis:
     def _values(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         try:
             keys = self.client.scan_iter(match=glob_escape(prefix) + b"*", count=SCAN_STEP)
-            for some in batched(keys, READ_STEP):
+            for some in chain.from_iterable(map(self._steps, batched(keys, READ_STEP))):
                 for key, data in zip(some, self.client.mget(some), strict=True):
                     if isinstance(data, bytes):  # else it has expired since, or is no string
                         yield key[len(prefix) :], data
         except RedisError as error:
             raise SourceError(f"Cannot read from {self.address}: {error}") from None
+
+    def _steps(self, keys: Sequence[bytes]) -> Iterator[list[bytes]]:
+        """The keys in groups whose values are small enough to be read together."""
+        pipeline = self.client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.strlen(key)
+        replies = zip(keys, pipeline.execute(raise_on_error=False), strict=True)
+        sizes = {key: size if isinstance(size, int) else 0 for key, size in replies}
+        return bounded(sizes, READ_STEP, sizes.__getitem__, READ_BYTES)
 
     def _decode(self, data: bytes) -> tuple[Codec, Any]:
         """The keys do not say how they were serialized."""

@@ -1,7 +1,5 @@
 """The streaming read: its order, its laziness, and its bounds in rows and bytes."""
 
-import tracemalloc
-from contextlib import contextmanager
 from itertools import count, islice
 
 import pytest
@@ -10,24 +8,8 @@ from resultql.django_integration.models import TaskResult
 from resultql.storage.config import Config
 from resultql.storage.server import Meter, meter
 from resultql.storage.store import Store
+from tests.memory import MEGABYTE, load_large, memory_below
 from tests.rows import load, task
-
-MEGABYTE = 2**20
-
-
-@contextmanager
-def memory_below(megabytes):
-    tracemalloc.start()
-    try:
-        yield
-        assert tracemalloc.get_traced_memory()[1] < megabytes * MEGABYTE
-    finally:
-        tracemalloc.stop()
-
-
-def load_large(store, rows):
-    for number in range(rows):
-        load(store, [task(f"t{number:03}", number, result=f"{number:03}".ljust(MEGABYTE, "x"))])
 
 
 @pytest.mark.parametrize("partitions", [1, 16])

@@ -4,7 +4,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from celery import current_app
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DEFAULT_DB_ALIAS, DatabaseError
 from django.utils.connection import ConnectionDoesNotExist
@@ -12,7 +11,6 @@ from django.utils.dateparse import parse_datetime
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from resultql.celery_integration.expiry import Expiry
 from resultql.storage.errors import StoreError
 
 from ...conf import get_store
@@ -66,7 +64,7 @@ class Command(BaseCommand):
         return SqlTables(database, since)
 
     def copy(self, source: Source, dry_run: bool, verbosity: int) -> dict[str, Tally]:
-        expiry, tallies = Expiry.of(current_app.conf, current_app.conf.result_expires), {}
+        tallies = {}
         shown = bool(verbosity) and self.stderr.isatty()
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         console = Console(file=self.stderr._out)
@@ -75,7 +73,7 @@ class Command(BaseCommand):
             for name, table in get_store().tables.items():
                 total = source.count(table.schema) if shown else None
                 bar = progress.add_task(f"{name.title()}s", total=total)
-                loader = Loader(table, expiry, partial(self.report, console, name), dry_run)
+                loader = Loader(table, partial(self.report, console, name), dry_run)
                 tallies[name] = loader.load(
                     source.rows(table.schema), partial(progress.advance, bar)
                 )
@@ -88,10 +86,10 @@ class Command(BaseCommand):
     def summarize(self, tallies: dict[str, Tally], dry_run: bool) -> None:
         verb = "would be imported" if dry_run else "imported"
         for name, tally in tallies.items():
-            self.stdout.write(
+            line = (
                 f"{name.title()}s: {tally[Fate.IMPORTED]:,} {verb}, "
                 f"{tally[Fate.KEPT]:,} already up to date, {tally[Fate.UNREADABLE]:,} unreadable."
             )
-        expired = sum(tally[Fate.EXPIRED] for tally in tallies.values())
-        advice = " They are older than result_expires: raise it to keep them." if expired else ""
-        self.stdout.write(f"The next cleanup() would remove {expired:,} of the imported.{advice}")
+            if mended := tally[Fate.MENDED]:
+                line += f" {mended:,} {'would be' if dry_run else 'were'} rid of \\u escapes."
+            self.stdout.write(line)

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pickle
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from django_celery_results import models as old
 
 from resultql.django_integration.importing import loader, sql_tables
 from resultql.django_integration.models import GroupResult, TaskResult
+from tests.memory import MEGABYTE, memory_below
 from tests.rows import NOON, load, task
 
 SHARED = [field.name for field in old.TaskResult._meta.fields if field.name != "id"]
@@ -88,14 +90,52 @@ def test_tables_are_copied_with_their_dates(add, app):
     assert "Tasks: 0 imported, 3 already up to date" in run()[0]
 
 
-@pytest.mark.parametrize(("expires", "removed"), [(3600, 2), (86400, 1), (None, 0)])
-def test_it_says_what_cleanup_would_remove(add, app, expires, removed):
-    app.conf.result_expires = expires
-    for hours, status in [(0, "SUCCESS"), (2, "FAILURE"), (48, "SUCCESS"), (49, "STARTED")]:
-        add(f"t{hours}", timezone.now() - timedelta(hours=hours), status=status)
-    assert f"would remove {removed} of" in run()[0]
-    app.backend.cleanup()
-    assert TaskResult.objects.count() == 4 - removed
+ESCAPED = {
+    "result": json.dumps({"name": "Zoë 😀", "path": "C:\\u00eb"}),
+    "task_args": json.dumps("('Zoë',)"),
+    "task_kwargs": json.dumps({"name": "Zoë"}),
+    "meta": json.dumps({"by": "Zoë"}),
+}
+
+
+def test_a_search_finds_imported_text_that_was_escaped(add, app):
+    add("a", **ESCAPED)
+    add("not json", result=r"Zo\u00eb", content_type="text/plain")
+    old.GroupResult.objects.create(group_id="g", result=json.dumps(["Zoë"]), **JSON)
+    run()
+    for text in ("Zoë", "result:Zoë", "args:Zoë", "kwargs:Zoë", "meta:Zoë"):
+        assert TaskResult.objects.search(text).get().pk == "a"
+    assert app.AsyncResult("a").result == json.loads(ESCAPED["result"])
+    assert TaskResult.objects.get(pk="not json").result == r"Zo\u00eb"
+    assert GroupResult.objects.get().result == '["Zoë"]'
+
+
+def test_importing_again_mends_rows_that_were_imported_with_escapes(add, orm):
+    for id in ("a", "edited"):
+        add(id, **ESCAPED)
+    load(orm, [task("a", **ESCAPED), task("edited", **{**ESCAPED, "result": "1"})])
+    assert r"2 would be rid of \u escapes" in run("--dry-run")[0]
+    assert not TaskResult.objects.search("Zoë").exists()
+    assert r"0 imported, 0 already up to date, 0 unreadable. 2 were rid of" in run()[0]
+    assert TaskResult.objects.search("Zoë").filter(date_done=NOON).count() == 2
+    assert TaskResult.objects.search("result:Zoë").get().pk == "a"
+    assert TaskResult.objects.get(pk="edited").result == "1"
+    assert "Tasks: 0 imported, 2 already up to date, 0 unreadable.\n" in run()[0]
+
+
+@pytest.mark.parametrize("source", ["sql", "redis"])
+def test_large_results_are_imported_a_few_at_a_time(add, stock, server, monkeypatch, source):
+    for module in (loader, sql_tables):
+        monkeypatch.setattr(module, "BATCH", 1000)
+    backend = stock()
+    for number in range(100):
+        if source == "sql":
+            add(f"t{number}", result=json.dumps("x" * MEGABYTE))
+        else:
+            backend.mark_as_done(f"t{number}", "x" * MEGABYTE)
+    with memory_below(70):
+        output, _ = run(*(["--from-redis", server.url] if source == "redis" else []))
+    assert "Tasks: 100 imported" in output
 
 
 def test_a_newer_state_is_never_replaced(add, orm):
