@@ -18,6 +18,7 @@ from redis.exceptions import ResponseError
 from resultql.compiler import ir
 from resultql.compiler.semantics import evaluator
 from resultql.compiler.semantics.scalars import meaning
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.errors import Refused, Stale, Unavailable
 from resultql.storage.keys import glob_escape
 from resultql.storage.record import Row, from_micros, to_text
@@ -44,9 +45,11 @@ def matches(
     for changed in _Listener(source, fields, tell).changes():
         test = meaning(source.predicate(text))  # anew, as `age` and `today` move with the clock
         fresh = []
-        for id, row in changed.items():
-            if (id, row[VERSION.name]) not in seen and test(row):
-                seen[id, row[VERSION.name]] = None
+        for row in changed:
+            if (version := (row[source.scan.schema.key], row[VERSION.name])) not in seen and test(
+                row
+            ):
+                seen[version] = None
                 fresh.append(row)
         while len(seen) > REMEMBERED:
             seen.popitem(last=False)
@@ -64,8 +67,8 @@ class _Listener:
         self._heard_until = self._clock()  # every change before this has been yielded
         self._listening = False
 
-    def changes(self) -> Iterator[dict[str, Row]]:
-        """Records by id, each read at least once after each change."""
+    def changes(self) -> Iterator[list[Row]]:
+        """Batches of records, each read at least once after each change."""
         greeting, interrupted = "Following. Press Ctrl-C to stop.", False
         while True:
             try:
@@ -75,7 +78,7 @@ class _Listener:
                     greeting, self._listening = "Following again.", True
                     batches = chain(self._missed() if interrupted else (), self._heard(connection))
                     for ids in batches:
-                        yield self._table.get_many(ids, self._fields)
+                        yield from bounded(self._table.read(ids, self._fields), BATCH, text_size)
             except (Unavailable, Stale, *BROKEN, *ELSEWHERE):
                 if self._listening:
                     self._tell(f"Lost Redis at {self._server.address}. Trying again.")

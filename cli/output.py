@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import batched, islice
+from itertools import islice
 
 import click
 from rich.cells import cell_len
@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from resultql.celery_integration import export
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.record import Row
 
 from .source import PAYLOADS, Source
@@ -48,7 +49,7 @@ class Printer:
         self, source: Source, names: Sequence[str], rows: Iterator[Row], limit: int | None = None
     ) -> int:
         """Returns how many rows there were. Takes no more from `rows` than it prints."""
-        return self.print_batches(source, names, batched(islice(rows, limit), BATCH))
+        return self.print_batches(source, names, bounded(islice(rows, limit), BATCH, text_size))
 
     def print_batches(
         self,

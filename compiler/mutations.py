@@ -1,8 +1,9 @@
 """UPDATE and DELETE: find the rows by a query, then change each only if it still matches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import batched
 
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.changes import Change, if_version
 from resultql.storage.record import Row
 from resultql.storage.schema import VERSION
@@ -22,19 +23,20 @@ def update(store: Store, table: Table, where: ir.Expr, values: Mapping[str, ir.E
     # The ids come first, since a changed row could move ahead of the search and be met again.
     ids = [row[key] for row in _matching(store, table, where, ())]
     changed = 0
-    for pending in map(list, batched(ids, BATCH)):
-        while rows := _still_matching(table, where, pending, fields):
-            changes = [
-                Change(
-                    row[key],
-                    {name: value(row) for name, value in assignments.items()},
-                    if_version(row[VERSION.name]),
-                )
-                for row in rows
-            ]
-            outcomes = table.write_many(changes)
-            pending = [each.id for each, done in zip(changes, outcomes, strict=True) if not done]
-            changed += len(changes) - len(pending)
+    while ids:  # again for the rows that another writer changed in between
+        changes = (
+            Change(
+                row[key],
+                {name: value(row) for name, value in assignments.items()},
+                if_version(row[VERSION.name]),
+            )
+            for row in _still_matching(table, where, ids, fields)
+        )
+        ids = []
+        for batch in bounded(changes, BATCH, lambda change: text_size(change.values)):
+            outcomes = table.write_many(batch)
+            ids += (each.id for each, done in zip(batch, outcomes, strict=True) if not done)
+            changed += sum(map(bool, outcomes))
     return changed
 
 
@@ -42,12 +44,13 @@ def delete(store: Store, table: Table, where: ir.Expr) -> int:
     """Returns how many rows were removed. Memory does not grow with their number."""
     key, fields = table.schema.key, _fields(where)
     removed = 0
-    for rows in map(list, batched(_matching(store, table, where, (VERSION.name,)), BATCH)):
-        while rows:
-            versions = {row[key]: row[VERSION.name] for row in rows}
+    for rows in batched(_matching(store, table, where, (VERSION.name,)), BATCH):
+        versions = {row[key]: row[VERSION.name] for row in rows}
+        while versions:
             gone = table.remove_versions(versions)
             removed += len(gone)
-            rows = _still_matching(table, where, list(versions.keys() - gone), fields)
+            changed = _still_matching(table, where, versions.keys() - gone, fields)
+            versions = {row[key]: row[VERSION.name] for row in changed}
     return removed
 
 
@@ -58,9 +61,10 @@ def _matching(store: Store, table: Table, where: ir.Expr, fields: Sequence[str])
 
 
 def _still_matching(
-    table: Table, where: ir.Expr, ids: Sequence[str], fields: tuple[str, ...]
-) -> list[Row]:
-    return list(filter(meaning(where), table.get_many(ids, fields).values()))
+    table: Table, where: ir.Expr, ids: Iterable[str], fields: tuple[str, ...]
+) -> Iterator[Row]:
+    """Nothing is read ahead, since the older a version is, the likelier it is to be refused."""
+    return filter(meaning(where), table.read(ids, fields, first=BATCH))
 
 
 def _fields(*exprs: ir.Expr) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from itertools import batched
 from typing import Any
 
 from django.core.exceptions import FieldError
@@ -12,6 +11,7 @@ from django.db.models import DO_NOTHING, signals
 from resultql.compiler import ir, mutations
 from resultql.compiler.semantics.scalars import meaning
 from resultql.compiler.semantics.types import Function
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.changes import IF_NEW, IF_STORED, Change, Outcome
 
 from .errors import database_errors, refusal
@@ -151,7 +151,7 @@ class Writer:
     def delete_instances(self, instances: Iterable[Any], where: ir.Expr, origin: Any) -> int:
         """With signals. A row that stops matching is left alone, and gets no `post_delete`."""
         count = 0
-        for batch in batched(instances, mutations.BATCH):
+        for batch in bounded(instances, mutations.BATCH, lambda each: text_size(vars(each))):
             ids = [self.key_of(instance) for instance in batch]
             for instance in batch:
                 _signal(signals.pre_delete, instance, origin)

@@ -1,12 +1,18 @@
 """The limits that docs/operations.md states, as a user of the ORM meets them."""
 
+from itertools import islice
+
 import pytest
 from django.db import NotSupportedError
-from django.db.models import Q
+from django.db.models import F, Q, signals
 
+from resultql.celery_integration import export
+from resultql.cli import follow, output
+from resultql.cli.source import locate
 from resultql.compiler.semantics import evaluator
 from resultql.django_integration.models import TaskResult
 from tests.integration.operations.probes import many
+from tests.memory import MEGABYTE, load_large, memory_below
 from tests.rows import load
 
 
@@ -47,3 +53,56 @@ def test_a_sort_in_memory(orm, monkeypatch):
     assert len(TaskResult.objects.order_by("-date_done")) == 100
     with pytest.raises(NotSupportedError, match="At most 50 rows can be sorted"):
         list(by_payload)
+
+
+@pytest.fixture
+def large(orm):
+    load_large(orm, 100)
+    assert not TaskResult.objects.filter(retries=1).exists()  # imports NumPy
+    return TaskResult.objects
+
+
+@pytest.mark.parametrize("value", [F("result"), "y" * MEGABYTE], ids=["copied", "constant"])
+def test_an_update_of_large_values_goes_a_few_rows_at_a_time(large, value):
+    with memory_below(40):
+        assert large.update(meta=value) == 100
+    assert large.filter(meta=value).count() == 100
+
+
+def test_so_does_a_delete_with_signals(large):
+    sizes = []
+
+    def note(instance, **details):
+        sizes.append(len(instance.result))
+
+    signals.post_delete.connect(note, sender=TaskResult)
+    try:
+        with memory_below(40):
+            assert large.filter(result__endswith="x").delete()[0] == 100
+    finally:
+        signals.post_delete.disconnect(note, sender=TaskResult)
+    assert sizes == [MEGABYTE] * 100
+
+
+@pytest.fixture
+def source(options):
+    return locate(groups=False, url=options["URL"], prefix=options["KEY_PREFIX"])
+
+
+def test_so_does_the_command_lines_output(large, source, monkeypatch):
+    printed = []
+    monkeypatch.setattr(output.click, "echo", lambda text, nl: printed.append(len(text)))
+    with memory_below(40):
+        rows = source.rows(source.scan)
+        assert output.Export(export.json_lines, 0).print(source, ["result"], rows) == 100
+    assert sum(printed) > 100 * MEGABYTE
+
+
+def test_so_does_tail(large, source, client):
+    def announce(greeting):
+        for number in range(100):
+            client.publish(source.store.tasks.record_key(f"t{number:03}"), "SUCCESS")
+
+    with memory_below(40):
+        rows = (row for batch in follow.matches(source, "", ["result"], announce) for row in batch)
+        assert [int(row["result"][:3]) for row in islice(rows, 100)] == list(range(100))
