@@ -6,30 +6,35 @@ from typing import Any
 
 from celery import maybe_signature, states
 from celery._state import get_current_task
+from celery.app.task import Context
 from celery.backends.base import Backend
-from celery.exceptions import MaxRetriesExceededError
+from celery.exceptions import MaxRetriesExceededError, TaskError, TaskRevokedError
 from celery.result import ResultSet, result_from_tuple
 from celery.utils.functional import _regen
 from kombu.exceptions import EncodeError
 
-from resultql.storage.changes import Change, IfAbsent, Rising
+from resultql.storage.census import SWEEP
+from resultql.storage.changes import Change
 from resultql.storage.errors import Unavailable
 from resultql.storage.record import Row, to_text
 from resultql.storage.store import Store
 from resultql.storage.topology import masked
 
-from . import listeners, results, tracking
+from . import listeners, recording, results, tracking
 from .arguments import without_arguments
 from .callbacks import Callbacks, callbacks_for, give_way
-from .chords import Chord, Part
-from .dispatch import dispatch, naming, shape_of, unpublished
+from .canvas import names_by_id, tasks_in
+from .chords import Chord, Claim, Part
+from .compat import hide_urls_in_reports, pool_began
+from .dispatch import dispatch, fail_lost, naming, shape_of
 from .expiry import Expiry
-from .frames import pool_began
 from .payloads import Codec, Payload, check_size
-from .requests import attempt_of, begin_attempt, current_attempt, describe, parse_eta
+from .requests import attempt_of, begin_attempt
 from .results import Meta
 from .settings import locator
 from .waiting import follow
+
+hide_urls_in_reports()
 
 
 class ResultQLBackend(Backend):  # type: ignore[misc]
@@ -43,7 +48,7 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
 
     def __init__(self, app: Any, url: str | None = None, **options: Any) -> None:
         super().__init__(app, url=url, **options)
-        self._locate = locator(app.conf, url)
+        self._locate = locator(app, url)
         self.codec = Codec(self.serializer, app.conf.result_compression, self.accept)
         self.expiry = Expiry.of(app.conf, self.expires)
         self._assigned, self._extended = app.conf.changes, app.conf.result_extended
@@ -94,36 +99,12 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         request: Any = None,
         **_: Any,
     ) -> Any:
-        store, task_id, state = self._locate(), _id(task_id), state or states.STARTED
+        task_id, state = _id(task_id), state or states.STARTED
         state = state if isinstance(state, str) else str(state)
+        payload = self._dump(result, state, self._locate())
+        raised = results.exception_name(result) if state in (states.FAILURE, states.RETRY) else None
         request = _own(task_id, request)
-        attempt = attempt_of(request)
-        payload = self._dump(result, state, store)
-        values = results.dates(state, attempt)
-        values["status"] = state
-        values["result"], values["content_type"], values["content_encoding"] = payload
-        values["traceback"] = results.bounded(traceback) if traceback else None
-        if state in (states.FAILURE, states.RETRY) and (name := results.exception_name(result)):
-            values["exception"] = name
-        guard, meta = results.UNLESS_SUCCEEDED, results.dump_meta(self.codec, request)
-        if request is None:
-            values["meta"] = IfAbsent(meta)
-            if state == states.REVOKED:
-                guard = results.UNLESS_FINISHED
-        else:
-            values.update(describe(self.app, request, store.config, self.extended), meta=meta)
-            if state == states.RETRY and attempt and "next_eta" in attempt:
-                # The next attempt was published first, and may have reported already.
-                values["retries"] = Rising(request.retries)
-                values["eta"] = parse_eta(self.app, attempt["next_eta"])
-        if "task_name" not in values and (name := unpublished.get({}).get(task_id)):
-            values["task_name"] = IfAbsent(name)
-        lifetime = self.expiry.lifetime(state, values.get("eta"))
-        change = Change(task_id, values, guard, lifetime, results.announcement(state, payload))
-        outcome = store.tasks.write(change)
-        if attempt:
-            attempt["recorded"] = True
-        listeners.saved(store.tasks, change, outcome)
+        recording.record_state(self, task_id, state, payload, request, traceback, raised)
         return result
 
     def _dump(self, prepared: Any, state: str, store: Store) -> Payload:
@@ -138,7 +119,8 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         return payload
 
     def on_task_call(self, producer: Any, task_id: Any) -> dict[str, Any]:
-        tracking.publishing.set((self, str(task_id)))
+        self._cache.pop(task_id, None)  # the outcome of an earlier call under this id
+        tracking.expect_publish(self, str(task_id))
         return {}
 
     def mark_as_done(
@@ -150,42 +132,73 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         *more: Any,
         **options: Any,
     ) -> None:
-        super().mark_as_done(task_id, result, request, store_result, *more, **options)
+        _end_attempt(task_id, request)
         if not store_result:
-            self.discard_pending(task_id, request)
+            recording.record_unstored(self, _id(task_id), request, states.SUCCESS)
+        super().mark_as_done(task_id, result, request, store_result, *more, **options)
 
     def prepare_exception(self, exc: Any, serializer: str | None = None) -> Any:
         if isinstance(exc, MaxRetriesExceededError):
             exc = type(exc)(without_arguments(str(exc)))
         return super().prepare_exception(exc, serializer)
 
-    def mark_as_failure(self, task_id: Any, *args: Any, **options: Any) -> None:
-        _time_if_killed(task_id, options.get("request"))
-        super().mark_as_failure(task_id, *args, **options)
-        if not options.get("store_result", True):
-            self.discard_pending(task_id, options.get("request"))
+    def mark_as_failure(
+        self,
+        task_id: Any,
+        exc: Any,
+        traceback: str | None = None,
+        request: Any = None,
+        store_result: bool = True,
+        *more: Any,
+        **options: Any,
+    ) -> None:
+        _end_attempt(task_id, request)
+        if not store_result:
+            recording.record_unstored(self, _id(task_id), request, states.FAILURE)
+        super().mark_as_failure(task_id, exc, traceback, request, store_result, *more, **options)
 
-    def mark_as_revoked(self, task_id: Any, *args: Any, **options: Any) -> None:
-        _time_if_killed(task_id, options.get("request"))
-        super().mark_as_revoked(task_id, *args, **options)
-        if not options.get("store_result", True):
-            self.discard_pending(task_id, options.get("request"))
+    def mark_as_revoked(
+        self,
+        task_id: Any,
+        reason: str = "",
+        request: Any = None,
+        store_result: bool = True,
+        state: str = states.REVOKED,
+    ) -> None:
+        _end_attempt(task_id, request)
+        if not store_result:
+            recording.record_unstored(self, _id(task_id), request, state)
+        super().mark_as_revoked(task_id, reason, request, store_result, state)
+        chain = getattr(request, "chain", None)
+        self._fail_chain(chain, TaskRevokedError(reason), store_result=store_result, state=state)
 
-    def discard_pending(self, task_id: Any, request: Any) -> None:
-        """For a task that stores no result. A publisher that knew as much wrote no row.
+    def _fail_chain(
+        self,
+        chain: Any,
+        exc: Any,
+        traceback: str | None = None,
+        store_result: bool = True,
+        state: str = states.FAILURE,
+    ) -> None:
+        """End every task that will now never be sent. Celery's own does not look into groups."""
+        for task in tasks_in(chain):
+            stored = store_result or not self._ignores_result(task)
+            super()._fail_chain([task], exc, traceback, stored, state)
 
-        An earlier attempt may have, under `task_store_errors_even_if_ignored`.
-        """
-        rowless = getattr(request, "ignore_result", False) and not request.retries
-        if not (rowless or getattr(request, "is_eager", False)):
-            tracking.withdraw(self.store, _id(task_id))
+    def _ignores_result(self, signature: Any) -> bool:
+        default = getattr(self.app.tasks.get(signature["task"]), "ignore_result", True)
+        return bool(signature["options"].get("ignore_result", default))
 
     def _forget(self, task_id: Any) -> None:
         self.store.tasks.remove([_id(task_id)])
         self.result_consumer.forget(_id(task_id))
 
     def cleanup(self) -> None:
-        self.expiry.clean(self.store)
+        """Free the index entries of the rows that have expired. Redis has freed their records."""
+        for table in self.store.tables.values():
+            for partition in table.partitions:
+                while self.store.server.call(SWEEP(partition.script_keys)):
+                    pass
 
     # Reading states
 
@@ -194,7 +207,16 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         return self.meta_of(row) if row else {"status": states.PENDING, "result": None}
 
     def meta_of(self, row: Row) -> Meta:
-        meta: Meta = self.meta_from_decoded(results.to_meta(self.codec, row))
+        return self.meta_from_decoded(results.to_meta(self.codec, row))
+
+    def meta_from_decoded(self, meta: Meta) -> Meta:
+        """`update_state` can give FAILURE, REVOKED or RETRY any value in place of an exception."""
+        state, value = meta["status"], meta["result"]
+        if state in states.EXCEPTION_STATES:
+            if results.is_exception(value):
+                meta["result"] = self.exception_to_python(value)
+            elif state in states.PROPAGATE_STATES:  # `get()` must have something to raise
+                meta["result"] = TaskError() if value is None else TaskError(value)
         return meta
 
     def task_result_exists(self, task_id: Any) -> bool:
@@ -293,39 +315,52 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
     # Chords
 
     def _chord(self, group_id: Any) -> Chord:
-        return Chord(self.store, _id(group_id), self.expiry.chords)
+        return Chord(self.store, _id(group_id), self.expiry.chord_lifetime())
 
     def apply_chord(self, header_result_args: Any, body: Any, **_: Any) -> None:
         group_id, header = header_result_args
         lazy = isinstance(header, _regen | Iterator)
         nested = not lazy and any(isinstance(member, ResultSet) for member in header)
         self._chord(group_id).open([shape_of(member) for member in header] if nested else None)
-        if attempt := current_attempt():
-            attempt.setdefault("chords", []).append(_id(group_id))
+        tracking.expect_later(self, names_by_id([body]))
 
     def set_chord_size(self, group_id: Any, chord_size: int) -> None:
-        attempt = current_attempt()
-        if attempt and _id(group_id) not in attempt.get("chords", ()):
-            # In Celery 5.5 a group that ends a member's chain gives its own size as the chord's.
-            self._chord(group_id).set_size_unless_opened(chord_size)
-        else:
-            self._chord(group_id).set_size(chord_size)
+        self._chord(group_id).set_size(chord_size)
 
     def add_to_chord(self, group_id: Any, result: Any) -> None:
         self._chord(group_id).add(result and str(result.id))
 
     def chord_error_from_stack(self, callback: Any, exc: Any = None) -> Any:
         with naming(callback):
-            return super().chord_error_from_stack(callback, exc)
+            error = exc or sys.exception()
+            info = super().chord_error_from_stack(callback, exc)
+            # Celery fails only the top level of a body, and tells no chord around it.
+            for task in tasks_in([callback]):
+                self._fail_body_task(task, error)
+            return info
+
+    def _fail_body_task(self, task: Any, error: Any) -> None:
+        options = task["options"]
+        if not (task_id := options.get("task_id")):
+            return
+        if self.get_state(task_id) not in states.READY_STATES:
+            self.store_result(task_id, error, states.FAILURE)
+        if options.get("chord"):
+            member = Context(options, id=task_id, group=options.get("group_id"))
+            self.on_chord_part_return(member, states.FAILURE, error)
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not (request.id and request.group):
             return
         chord = self._chord(request.group)
         payload = self._dump(self.encode_result(result, state), state, self.store)
-        if chord.report(Part(_id(request.id), request.group_index, state, payload)):
+        if claim := chord.report(Part(_id(request.id), request.group_index, state, payload)):
+            body = maybe_signature(request.chord, app=self.app)
             with chord.claimed():
-                dispatch(self, chord, maybe_signature(request.chord, app=self.app))
+                if claim is Claim.LOST:
+                    fail_lost(self, _id(request.group), body)
+                else:
+                    dispatch(self, chord, body)
 
 
 def _id(given: Any) -> str:
@@ -343,9 +378,12 @@ def _own(task_id: str, request: Any) -> Any:
     return request if not given or _id(given) == task_id else None
 
 
-def _time_if_killed(task_id: Any, request: Any) -> None:
+def _end_attempt(task_id: Any, request: Any) -> None:
+    """A worker's main process reports on a run that was killed, and knows when that began."""
     if request and not attempt_of(request) and (began := pool_began(task_id)):
         begin_attempt(request, began)
+    if attempt := attempt_of(request):
+        attempt["ended"] = True
 
 
 def _leaves(result: Any) -> Iterator[Any]:

@@ -3,6 +3,9 @@
 A member's first report counts, and later ones do not. The report that completes the chord claims
 it in the same step. The claim is a lease, renewed while its holder lives, so that a member which is
 delivered again, or is reported lost, takes over from a worker that died before sending the body.
+
+Members are sent only after their chord has been opened. So a report that finds no state shows that
+the state has been lost, and it claims the chord in order to fail the body.
 """
 
 import threading
@@ -22,12 +25,13 @@ from resultql.storage.record import to_bytes, to_text
 from resultql.storage.scripts import Argument, Script, command
 from resultql.storage.store import Store
 
+from .expiry import UNFINISHED
 from .payloads import Payload
 from .results import SEPARATOR
 
 STEP, PARTS = Script("chord", __package__), Script("parts", __package__)
 
-LEASE, REMEMBER_DONE = 5.0, 300.0  # seconds
+LEASE = 5.0  # seconds
 
 # The header as the body must receive it: a task id, or a list of shapes for a group.
 type Shape = str | list[Any]
@@ -37,6 +41,7 @@ class Claim(Enum):
     WAITING = 0  # for other members, or the body has been sent
     CLAIMED = 1
     TAKEN = 2
+    LOST = 3  # claimed, but what was known of the chord has gone
 
 
 class Part(NamedTuple):
@@ -69,14 +74,14 @@ class Chord:
     def set_size(self, size: int) -> None:
         self._step("open", "size", size)
 
-    def set_size_unless_opened(self, size: int) -> None:
-        self._step("size_unless_opened", size)
+    def prolong(self) -> None:
+        self._step("prolong")
 
     def add(self, task_id: str | None) -> None:
         self._step("add", to_bytes(task_id or self._token))
 
-    def report(self, part: Part) -> bool:
-        """Whether the caller is now the one to send the body."""
+    def report(self, part: Part) -> Claim | None:
+        """The claim, if the caller is now the one to send or fail the body."""
         member = to_bytes(f"{part.position}:{part.task_id}")
         arguments = (member, part.encode(), self._token, milliseconds(LEASE))
         claim, limit = self._step("report", *arguments), time.monotonic() + LEASE + 0.5
@@ -84,7 +89,7 @@ class Chord:
         while claim is Claim.TAKEN and time.monotonic() < limit:
             time.sleep(0.05)
             claim = self._step("report", *arguments)
-        return claim is Claim.CLAIMED
+        return claim if claim in (Claim.CLAIMED, Claim.LOST) else None
 
     def renew(self) -> bool:
         return self._step("renew", self._token, milliseconds(LEASE)) is Claim.CLAIMED
@@ -102,7 +107,7 @@ class Chord:
         threading.Thread(target=keep, name="resultql-chord", daemon=True).start()
         try:
             yield
-            remembered = milliseconds(min(self._lifetime or REMEMBER_DONE, REMEMBER_DONE))
+            remembered = milliseconds(min(self._lifetime or UNFINISHED, UNFINISHED))
             with suppress(StoreError):  # an error would have this member reported once more
                 self._server.call(STEP(self._keys, "close", remembered, self._token))
         finally:

@@ -10,6 +10,7 @@ from celery import states
 from celery.exceptions import ChordError
 from celery.result import ResultSet, allow_join_result
 
+from .canvas import names_by_id
 from .chords import Chord, Part, Shape
 
 if TYPE_CHECKING:
@@ -37,28 +38,28 @@ def dispatch(backend: ResultQLBackend, chord: Chord, body: Any) -> None:
         backend.chord_error_from_stack(body, error)
 
 
+def fail_lost(backend: ResultQLBackend, group_id: str, body: Any) -> None:
+    """Fail the body of a chord whose state has gone, unless it has evidently run already."""
+    if body.id and backend.get_state(body.id) != states.PENDING:
+        return
+    try:
+        raise ChordError(
+            f"The state of chord {group_id} is gone, and its members' results with it. It outlived "
+            "result_chord_expires, or Redis evicted or lost it."
+        )
+    except ChordError as error:  # Celery takes the traceback from the error being handled
+        logger.exception("The chord before %s failed: %r", body.id, error)
+        backend.chord_error_from_stack(body, error)
+
+
 @contextmanager
 def naming(body: Any) -> Iterator[None]:
     """While a chord's body is failed. Celery does that by ids alone, which were never published."""
-    token = unpublished.set(dict(_named(body)))
+    token = unpublished.set(names_by_id([body]))
     try:
         yield
     finally:
         unpublished.reset(token)
-
-
-def _named(signature: Any) -> Iterator[tuple[str, str]]:
-    """The id and name of each task that follows a chord's header."""
-    options, inner = signature["options"], signature["kwargs"]
-    following = list(options.get("chain") or ())
-    if signature.get("subtask_type") == "chord":
-        following.append(inner["body"])
-    elif signature.get("subtask_type") in ("chain", "group"):
-        following += inner["tasks"]
-    elif options.get("task_id"):
-        yield str(options["task_id"]), signature["task"]
-    for each in filter(None, following):
-        yield from _named(each)
 
 
 def _join(backend: ResultQLBackend, parts: list[Part], shape: list[Shape] | None) -> list[Any]:
@@ -101,9 +102,6 @@ def _stored(backend: ResultQLBackend, task_id: str) -> Any:
 
 def _send(app: Any, body: Any, values: list[Any]) -> None:
     try:
-        if retrying := getattr(app.amqp, "_retry_publish", None):  # from Celery 5.7
-            retrying(body.delay, values)
-        else:
-            body.delay(values)
+        app.amqp._retry_publish(body.delay, values)
     except Exception as error:
         raise ChordError(f"Callback error: {error!r}") from error

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from celery._state import get_current_task
 from celery.utils.time import maybe_make_aware
 
 from resultql.storage.changes import IfAbsent
 from resultql.storage.config import Config
 
 from .arguments import stored_arguments
-from .frames import trace_began
+from .canvas import names_by_id
+from .compat import trace_began
 from .routes import queue_of
 
 ATTEMPT = "_resultql_attempt"
@@ -36,9 +36,12 @@ class Attempt(TypedDict, total=False):
     """One run of a task, noted on its request. Plain data, as people log requests as JSON."""
 
     began: float  # by the monotonic clock
-    recorded: bool  # a write has given the row this run's start time
+    call: str  # the token of an eager call
+    state: str  # the last one that this run has written
+    success: list[str]  # the payload of a SUCCESS that the task has reported ahead of returning
+    ended: bool  # the task has returned or raised
     next_eta: str | None  # of the retry that it has published
-    chords: list[str]  # the ids of those that it has applied
+    successors: dict[str, str]  # the names, by id, of the tasks that Celery sends when it returns
 
 
 def begin_attempt(request: Any, began: float) -> None:
@@ -54,8 +57,14 @@ def attempt_of(request: Any) -> Attempt | None:
     return noted.get(ATTEMPT)
 
 
-def current_attempt() -> Attempt | None:
-    return attempt_of(getattr(get_current_task(), "request", None))
+def successors_of(request: Any) -> dict[str, str]:
+    """The names, by id, of the tasks in a running task's chain, chord body and callbacks."""
+    if (attempt := attempt_of(request)) is None:
+        return {}
+    if "successors" not in attempt:
+        following = (*(request.chain or ()), *(request.callbacks or ()), request.chord)
+        attempt["successors"] = names_by_id(following)
+    return attempt["successors"]
 
 
 def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str, Any]:
@@ -64,6 +73,8 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
     for field, attribute in _ATTRIBUTES:
         if value := getattr(request, attribute, None):
             values[field] = str(value)
+    if "parent_id" in values and values["parent_id"] == str(request.id):
+        del values["parent_id"]  # Celery says so of a retry or a replacement, as the task sends it
     if "task_name" not in values and (name := getattr(request, "name", None)):
         values["task_name"] = str(name)  # a task that the worker does not know
     if (route := getattr(request, "delivery_info", None)) and (queue := queue_of(app, route)):
@@ -81,7 +92,7 @@ def describe(app: Any, request: Any, config: Config, extended: bool) -> dict[str
     # A signature standing in for the rest of a failed chain has only some of its arguments.
     if extended and not hasattr(request, "subtask_type"):
         for field, text in stored_arguments(app, request, config.capture_arguments).items():
-            # Celery drops the caller's masks when it retries, so what is stored stays.
+            # The row keeps the arguments of the call, whatever its retries were given.
             values[field] = IfAbsent(text) if retries else text
     return values
 

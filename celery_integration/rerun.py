@@ -26,9 +26,7 @@ def rerun(app: Any, store: Store, task_id: str) -> str:
     if not row["task_name"]:
         raise CannotRerun("The name of its task is not known.")
     if row["task_args"] is None or row["task_kwargs"] is None:
-        raise CannotRerun(
-            "Its arguments were not captured. That takes result_extended and CAPTURE_ARGUMENTS."
-        )
+        raise CannotRerun("Its arguments were not captured. That takes result_extended.")
     args, kwargs = from_json(row["task_args"]), from_json(row["task_kwargs"])
     if not (isinstance(args, list) and isinstance(kwargs, dict)):
         raise CannotRerun(

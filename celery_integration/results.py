@@ -9,9 +9,8 @@ from celery import states
 from celery.utils.serialization import UnpickleableExceptionWrapper, ensure_serializable
 from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 
-from resultql.storage.changes import Earliest, IfAbsent, Now, unless
+from resultql.storage.changes import Earliest, IfAbsent, Now
 from resultql.storage.record import Row, to_bytes, to_text
-from resultql.storage.schema import TASKS
 
 from .arguments import without_arguments
 from .payloads import JSON, UTF8, Codec, Payload, from_json
@@ -19,8 +18,6 @@ from .requests import Attempt, stamps_of
 
 type Meta = dict[str, Any]
 
-UNLESS_SUCCEEDED = unless(TASKS, "status", states.SUCCESS)
-UNLESS_FINISHED = unless(TASKS, "status", *states.READY_STATES)
 NOW = Now()
 WRITTEN: dict[str, Any] = {"date_created": IfAbsent(NOW), "date_done": NOW}
 QUEUED = {**WRITTEN, "status": states.PENDING, "content_type": JSON, "content_encoding": UTF8}
@@ -41,7 +38,7 @@ def dates(state: str, attempt: Attempt | None) -> dict[str, Any]:
     if attempt is None:
         return {**WRITTEN, "date_started": NOW} if state == states.STARTED else {**WRITTEN}
     start = Now(int((time.monotonic() - attempt["began"]) * 1e6))
-    if "recorded" in attempt:
+    if "state" in attempt:
         return {"date_created": IfAbsent(start), "date_started": IfAbsent(start), "date_done": NOW}
     return {"date_created": Earliest(start.ago), "date_started": start, "date_done": NOW}
 
@@ -61,6 +58,14 @@ def dump_meta(codec: Codec, request: Any) -> str:
     except EncodeError:
         safe = ensure_serializable(meta.values(), codec.dump)
         return codec.dump(dict(zip(map(str, meta), safe, strict=True))).text
+
+
+def is_exception(value: Any) -> bool:
+    """Whether it is an exception, as it was raised or as Celery serializes it."""
+    if isinstance(value, dict):
+        module = value.get("exc_module")
+        return isinstance(value.get("exc_type"), str) and isinstance(module, str | None)
+    return isinstance(value, BaseException)
 
 
 def exception_name(prepared: Any) -> str | None:

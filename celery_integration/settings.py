@@ -15,8 +15,10 @@ from kombu.utils.imports import symbol_by_name
 from resultql.storage.config import PARSERS, Config
 from resultql.storage.errors import ConfigError
 from resultql.storage.store import Store, open_store
+from resultql.storage.topology import masked
 
 SETTING = "DJANGO_CELERY_RESULTS_REDIS"
+DJANGO_FIXUP = "celery.fixups.django:fixup"
 
 type Items = tuple[tuple[str, Any], ...]  # of a dict, in a form that can key a cache
 
@@ -39,10 +41,54 @@ SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
 def django_config(**fallbacks: Any) -> Config:
     """Tests get a store of their own, as they do a database, so that none deletes real results."""
+    config = _project_config(**fallbacks)
+    return replace(config, key_prefix=f"{config.key_prefix}:test") if _in_tests() else config
+
+
+def _project_config(**fallbacks: Any) -> Config:
     from django.conf import settings  # a worker without Django never gets here
 
-    config = Config.parse(getattr(settings, SETTING, None), **fallbacks)
-    return replace(config, key_prefix=f"{config.key_prefix}:test") if _in_tests() else config
+    given = getattr(settings, SETTING, None)
+    if isinstance(given, Mapping | None) and not (given or {}).get("URL"):
+        given = {**(given or {}), "URL": project_backend_url()}
+    return Config.parse(given, **fallbacks)
+
+
+def project_backend_url() -> str | None:
+    """The address in a Django project's `CELERY_RESULT_BACKEND`, if that is a URL of ours."""
+    from django.conf import settings
+
+    name = "CELERY_RESULT_BACKEND"
+    backend = str(os.environ.get(name) or getattr(settings, name, None))
+    if not backend.startswith("resultql+"):
+        return None
+    return backend.removeprefix("resultql+").replace(";resultql+", ";")
+
+
+def check_one_store(url: str, transport: Mapping[str, Any] | None) -> None:
+    """Raise if a backend's URL or options ask for something other than the store of the models."""
+    given = _given(url, transport or {})
+    asked, project = Config.parse(given), _project_config()
+    problems = []
+    if _without_database_0(asked.url) != _without_database_0(project.url):
+        problems.append(
+            f"The result backend is at {masked(asked.url)}, but the models read "
+            f"{masked(project.url)}. Give the address once, as URL in {SETTING}, and set the "
+            'result backend to "resultql".'
+        )
+    problems += (
+        f"The result backend's transport options set {key}, but the models follow {SETTING}. "
+        f"Set {key} there."
+        for key, value in given.items()
+        if key != "URL" and value is not None
+        if getattr(asked, key.lower()) != getattr(project, key.lower())
+    )
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _without_database_0(url: str) -> str:
+    return url.removesuffix("/0").removesuffix("/")
 
 
 def django_store(tuning: Items = (), fallbacks: Items = ()) -> Store:
@@ -55,9 +101,8 @@ def _in_tests() -> bool:
     return hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
-def celery_config(conf: Any, url: str | None) -> Config:
-    """From a URL and `result_backend_transport_options`, where other backends' keys may be too."""
-    transport = conf.result_backend_transport_options or {}
+def _given(url: str | None, transport: Mapping[str, Any]) -> dict[str, Any]:
+    """Our settings in a URL and the transport options, where other backends' keys may be too."""
     given = {
         key.upper(): value
         for key, value in transport.items()
@@ -67,6 +112,13 @@ def celery_config(conf: Any, url: str | None) -> Config:
         given["URL"] = url.replace(";resultql+", ";")
     if (prefix := transport.get("global_keyprefix")) and not given.get("KEY_PREFIX"):
         given["KEY_PREFIX"] = prefix + ("" if prefix[-1] in ":_-." else "_") + Config.key_prefix
+    return given
+
+
+def celery_config(conf: Any, url: str | None) -> Config:
+    """The settings of an app without Django."""
+    transport = conf.result_backend_transport_options or {}
+    given = _given(url, transport)
     config = Config.parse(given, **_retrying(conf))
 
     stock = _chosen(conf, {**TUNING, **ACCESS}) | (conf.get("redis_backend_use_ssl") or {})
@@ -80,11 +132,14 @@ def celery_config(conf: Any, url: str | None) -> Config:
     return _with_defaults(config, stock)
 
 
-def locator(conf: Any, url: str | None) -> Callable[[], Store]:
-    """What gives an app its store. Under Django that is always the store of the models."""
-    if url or not _under_django():
+def locator(app: Any, url: str | None) -> Callable[[], Store]:
+    """What gives an app its store. Under Django that is the store of the models."""
+    conf = app.conf
+    if not _under_django() or (url and not _shares_the_models_store(app)):
         store = open_store(celery_config(conf, url))
         return lambda: store
+    if url:
+        check_one_store(url, conf.result_backend_transport_options)
     return partial(
         django_store, tuple(_chosen(conf, TUNING).items()), tuple(_retrying(conf).items())
     )
@@ -93,6 +148,14 @@ def locator(conf: Any, url: str | None) -> Callable[[], Store]:
 def _under_django() -> bool:
     loaded = sys.modules.get("django.conf")
     return bool(os.environ.get("DJANGO_SETTINGS_MODULE") or (loaded and loaded.settings.configured))
+
+
+def _shares_the_models_store(app: Any) -> bool:
+    """Not in a project that has no such models, nor for an app that has opted out of Django."""
+    from django.conf import settings
+
+    installed = any(name.startswith("resultql.") for name in settings.INSTALLED_APPS)
+    return DJANGO_FIXUP in app.fixups and (installed or hasattr(settings, SETTING))
 
 
 @cache

@@ -1,31 +1,32 @@
-"""What only Celery's signals can tell: that a task was queued, and when it began.
+"""What only Celery's signals can tell: that a task is being published, has begun, or has ended.
 
 The PENDING row is written after the broker has taken the message, so a failed publish leaves none.
-A quick worker may get there first, which is why that write only ever creates a row.
 """
 
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from celery import signals, states
 from celery._state import get_current_task
+from celery.app.task import Context
 
-from resultql.storage.changes import Change, if_new_without, if_version
+from resultql.storage.changes import Change
 from resultql.storage.errors import StoreError
-from resultql.storage.record import to_bytes
-from resultql.storage.schema import VERSION
-from resultql.storage.scripts import command
 from resultql.storage.store import Store
 
-from . import listeners
-from .arguments import UNMASKED, fingerprint, masks
+from . import calls, compat, lifecycle, masks, recording
+from .canvas import chords_awaiting, names_by_id
+from .chords import Chord
+from .lifecycle import Event, Report
 from .payloads import to_json
-from .requests import attempt_of, begin_attempt, describe, stamps_of
+from .requests import attempt_of, begin_attempt, describe, parse_eta, stamps_of, successors_of
 from .results import QUEUED
 from .waiting import patience_of
 
@@ -35,114 +36,157 @@ if TYPE_CHECKING:
 logger = logging.getLogger("resultql.backend")
 
 REST_AFTER_FAULT = 5.0  # seconds without tracking, so that an outage delays few publishes
-WITHDRAWN_FOR = 60  # seconds; far longer than a publisher's write can be late
-
-REPLACED = "Replaced by new task"  # why `Task.replace` raises `Ignore`; the id lives on
+# A chord lasts for days, so a member that is due sooner than this is not worth a round trip.
+FAR_AHEAD = timedelta(hours=1)
 
 # Options that reach a worker only as headers: AMQP drops properties that it does not know.
 OPTIONS_AS_HEADERS = ("periodic_task_name", "argsrepr", "kwargsrepr")
 
-# The signals do not name the app, but its backend is called first unless the result is ignored.
-publishing: ContextVar[tuple[ResultQLBackend, str] | None] = ContextVar("publishing", default=None)
+
+class Publish(NamedTuple):
+    backend: ResultQLBackend
+    task_id: str
+    began: float  # by the monotonic clock
+
+
+_publishing: ContextVar[Publish | None] = ContextVar("publishing", default=None)
 _resting_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 
 
-def withdraw(store: Store, task_id: str) -> None:
-    """Remove the waiting row of a task that will store no result, even if it is yet to come."""
+def expect_publish(backend: ResultQLBackend, task_id: str) -> None:
+    """The signals do not name the app, but its backend is told first unless it stores nothing."""
+    _publishing.set(Publish(backend, task_id, time.monotonic()))
+
+
+def expect_later(backend: ResultQLBackend, task_ids: Iterable[str]) -> None:
+    """A new call will use these ids, and a waiter may read their rows before it writes to them."""
+    if task := get_current_task():  # what the running task leads to is no new call
+        known = successors_of(task.request)
+        task_ids = [id for id in task_ids if id not in known and id != task.request.id]
+    _briefly(backend.store, partial(lifecycle.forget_outcomes, backend.store, task_ids))
+
+
+def _briefly(store: Store, step: Callable[[], object]) -> None:
+    """Take a step that a publish can do without. It is neither retried nor allowed to raise."""
+    if time.monotonic() < _resting_until.get(store, 0):
+        return
     try:
-        row = store.tasks.get(task_id, ("status",))
-        if row is None and store.config.track_pending:
-            store.server.call(command("SET", _withdrawn(store, task_id), 1, "EX", WITHDRAWN_FOR))
-            row = store.tasks.get(task_id, ("status",))
-        if row and row["status"] in (states.PENDING, states.RETRY):
-            store.tasks.remove_versions({task_id: row[VERSION.name]})
-    except StoreError as error:  # no reason to fail a task that wants nothing stored
-        logger.warning("Task %s may stay listed as queued: %s", task_id, error)
-
-
-def _withdrawn(store: Store, task_id: str) -> bytes:
-    """A key in the record's slot."""
-    return to_bytes(f"{store.config.key_prefix}:withdrawn:") + store.tasks.record_key(task_id)
+        with patience_of(0):
+            step()
+    except StoreError as error:
+        _resting_until[store] = time.monotonic() + REST_AFTER_FAULT
+        logger.warning("Queued tasks go unrecorded for %g s: %s", REST_AFTER_FAULT, error)
 
 
 def _as_request(body: Any, headers: dict[str, Any]) -> Any:
-    request = SimpleNamespace(id=None, retries=0, eta=None)
+    """A message in the shape that a worker's request has."""
+    request = SimpleNamespace(
+        id=None, retries=0, eta=None, group=None, chord=None, chain=None, replaced_task_nesting=0
+    )
     if isinstance(body, dict):  # protocol 1
         vars(request).update({**body, **headers}, headers=headers)
     else:
         vars(request).update(headers, args=body[0], kwargs=body[1], headers=headers)
+        vars(request).update(body[2] or {})
     return request
 
 
-def _expecting(request: Any) -> ResultQLBackend | None:
-    expected = publishing.get()
-    return expected[0] if expected and expected[1] == str(request.id) else None
+def _expected(message: Any) -> Publish | None:
+    publish = _publishing.get()
+    return publish if publish and publish.task_id == str(message.id) else None
+
+
+def _backend_of(owner: Any) -> ResultQLBackend | None:
+    """The backend of a task or an app, if it is ours."""
+    from .backend import ResultQLBackend  # it imports this module
+
+    return owner.backend if isinstance(owner.backend, ResultQLBackend) else None
 
 
 def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     for name in OPTIONS_AS_HEADERS:
         if properties.get(name) is not None:
             headers.setdefault(name, properties[name])
-    request, task = _as_request(body, headers), get_current_task()
-    if request.retries and task and task.request.id == request.id:
-        if hasattr(task.backend, "discard_pending"):
-            _before_retry(task.backend, task.request, request)
-    elif backend := _expecting(request):
-        capturing = backend.extended and backend.store.config.capture_arguments
-        if capturing and not masks(backend.app, request):
-            headers[UNMASKED] = fingerprint(request)
+    message, task = _as_request(body, headers), get_current_task()
+    if task and task.request.id and _continue_call(task, message, properties):
+        return
+    if message.retries and calls.HEADER in headers:
+        return  # a worker's main process is retrying a task whose process it lost
+    headers[calls.HEADER] = calls.new_token()
+    if publish := _expected(message):
+        backend = publish.backend
+        if backend.extended:
+            masks.mark_call(backend.app, message, properties)
+        if not backend.store.config.track_pending:
+            expect_later(backend, [publish.task_id])
+        if message.chain:
+            expect_later(backend, names_by_id(message.chain))
 
 
-def _before_retry(backend: ResultQLBackend, running: Any, retry: Any) -> None:
-    if attempt := attempt_of(running):
-        attempt["next_eta"] = retry.eta
-    if backend.extended:  # Celery drops the caller's masks
-        retry.headers.update(masks(backend.app, running) | masks(backend.app, retry))
-    if not running.retries:
-        _count_afresh(backend.store, str(running.id))
+def _continue_call(task: Any, message: Any, options: Any) -> bool:
+    """Pass the token and the masks on to a retry, a replacement or a successor of a running task.
 
+    Returns False if the message is none of these, but a call of its own.
+    """
+    running, token = task.request, calls.token_of(task.request)
+    replaces = compat.is_replacing()
+    again = message.id == running.id and not replaces
+    if not (again or replaces or str(message.id) in successors_of(running)):
+        return False
 
-def _count_afresh(store: Store, task_id: str) -> None:
-    """The retries of an earlier task with this id would make this one's RETRY look late."""
-    with suppress(StoreError), patience_of(0):
-        row = store.tasks.get(task_id, ("status", "retries"))
-        if row and row["retries"] and row["status"] != states.SUCCESS:
-            store.tasks.write(Change(task_id, {"retries": 0}, if_version(row[VERSION.name])))
+    if again and message.retries:
+        if token:
+            message.headers[calls.HEADER] = token
+        if attempt := attempt_of(running):
+            attempt["next_eta"] = message.eta
+    else:
+        message.headers[calls.HEADER] = calls.token_after(token) if token else calls.new_token()
+
+    if again:
+        masks.mark_retry(task.app, message, options, running)
+    else:
+        masks.mark_successor(task.app, message, options, running, replaces)
+    return True
 
 
 def _after_publish(body: Any, headers: Any, exchange: Any, routing_key: Any, **_: Any) -> None:
-    request = _as_request(body, headers)
-    if not (backend := _expecting(request)):
+    message = _as_request(body, headers)
+    if not (publish := _expected(message)):
         return
-    publishing.set(None)
+    _publishing.set(None)
+    backend = publish.backend
+    if message.eta and (message.chord or message.chain):
+        _prolong_chords(backend, message)
     if not backend.store.config.track_pending:
         return
-    if task := backend.app._tasks.get(request.task):
-        ignored = task.ignore_result and getattr(request, "ignore_result", None) is None
+    if task := backend.app._tasks.get(message.task):
+        ignored = task.ignore_result and getattr(message, "ignore_result", None) is None
         if ignored or getattr(task.backend, "store", None) is not backend.store:
             return
-    request.delivery_info = {"exchange": exchange, "routing_key": routing_key}
-    _record(backend, request)
+    message.delivery_info = {"exchange": exchange, "routing_key": routing_key}
+    _record_published(publish, message)
 
 
-def _record(backend: ResultQLBackend, request: Any) -> None:
-    store, task_id = backend.store, str(request.id)
-    if time.monotonic() < _resting_until.get(store, 0):
-        return
-    values = {**describe(backend.app, request, store.config, backend.extended), **QUEUED}
-    if stamps := stamps_of(request):
+def _prolong_chords(backend: ResultQLBackend, message: Any) -> None:
+    eta = parse_eta(backend.app, message.eta)
+    if eta and eta > datetime.now(UTC) + FAR_AHEAD:
+        options = {"chord": message.chord, "group_id": message.group, "chain": message.chain}
+        for group_id in chords_awaiting(options):
+            chord = Chord(backend.store, group_id, backend.expiry.chord_lifetime(eta))
+            _briefly(backend.store, chord.prolong)
+
+
+def _record_published(publish: Publish, message: Any) -> None:
+    backend, store = publish.backend, publish.backend.store
+    values = {**describe(backend.app, message, store.config, backend.extended), **QUEUED}
+    if stamps := stamps_of(message):
         values["meta"] = to_json(stamps, default=repr)
     lifetime = backend.expiry.lifetime(states.PENDING, values.get("eta"))
-    try:
-        with patience_of(0):
-            guard = if_new_without(_withdrawn(store, task_id))
-            change = Change(task_id, values, guard, lifetime, to_bytes(states.PENDING))
-            outcome = store.tasks.write(change)
-    except StoreError as error:
-        _resting_until[store] = time.monotonic() + REST_AFTER_FAULT
-        logger.warning("Queued tasks go unrecorded for %g s: %s", REST_AFTER_FAULT, error)
-    else:
-        listeners.saved(store.tasks, change, outcome)
+    change = Change(publish.task_id, values, lifetime=lifetime, message=b"PENDING")
+    report = Report(
+        Event.PUBLISHED, change, calls.token_of(message), message.retries, publish.began
+    )
+    _briefly(store, partial(lifecycle.apply, store, report))
 
 
 def _before_run(task: Any, **_: Any) -> None:
@@ -150,14 +194,17 @@ def _before_run(task: Any, **_: Any) -> None:
 
 
 def _after_run(task: Any, state: str | None = None, retval: Any = None, **_: Any) -> None:
-    """`mark_as_done` and `mark_as_failure` see to the runs that end in a result."""
-    if state == states.IGNORED:
-        abandoned = str(retval) != REPLACED and "recorded" not in (attempt_of(task.request) or ())
-    else:
-        silent = task.ignore_result and not task.store_errors_even_if_ignored
-        abandoned = state == states.RETRY and silent
-    if abandoned and (discard := getattr(task.backend, "discard_pending", None)):
-        discard(task.request.id, task.request)
+    if state not in states.READY_STATES and (backend := _backend_of(task)):
+        recording.record_end(backend, task, state, retval)
+
+
+def _after_refusal(sender: Any, message: Any, exc: Any = None, **_: Any) -> None:
+    """A worker has dropped a message that it cannot accept, such as one in a barred serializer."""
+    headers = message.headers or {}
+    if exc and headers.get("id") and (backend := _backend_of(sender.app)):
+        known = {name: headers.get(name) for name in ("id", "task", calls.HEADER)}
+        stored = not headers.get("ignore_result")
+        backend.mark_as_failure(headers["id"], exc, request=Context(known), store_result=stored)
 
 
 # Celery logs what a receiver raises, and carries on.
@@ -165,3 +212,4 @@ signals.before_task_publish.connect(_before_publish)
 signals.after_task_publish.connect(_after_publish)
 signals.task_prerun.connect(_before_run)
 signals.task_postrun.connect(_after_run)
+signals.task_rejected.connect(_after_refusal)

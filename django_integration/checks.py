@@ -8,7 +8,12 @@ from typing import Any
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 
-from resultql.celery_integration.settings import SETTING, django_config
+from resultql.celery_integration.settings import (
+    SETTING,
+    check_one_store,
+    django_config,
+    project_backend_url,
+)
 from resultql.storage.audit import shortfall
 from resultql.storage.errors import ConfigError, Refused, StoreError
 from resultql.storage.scripts import Command
@@ -23,6 +28,8 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     messages: list[CheckMessage] = []
     try:
         validate(django_config())
+        if url := project_backend_url():
+            check_one_store(url, getattr(settings, "CELERY_RESULT_BACKEND_TRANSPORT_OPTIONS", None))
     except ConfigError as error:
         messages += (Error(each, obj=SETTING, id="resultql.E001") for each in error.problems)
     if not hasattr(settings, SETTING):

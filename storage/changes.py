@@ -36,12 +36,18 @@ class Rising(NamedTuple):
     value: int
 
 
+class Same(NamedTuple):
+    """As a text field's value: `value`, but a different one there refuses the write."""
+
+    value: str
+
+
 class Guard(NamedTuple):
     """What must be true of the stored record for a write to happen."""
 
     test: bytes
     alias: str = ""
-    operand: bytes = b""
+    operand: bytes | tuple[bytes, ...] = b""
 
 
 ALWAYS = Guard(b"always")
@@ -53,14 +59,16 @@ def if_version(version: str) -> Guard:
     return Guard(b"equal", "v", to_bytes(version))
 
 
-def unless(schema: Schema, field: str, *values: str) -> Guard:
-    listed = b"".join(b"\xff%s\xff" % to_bytes(value) for value in values)  # no UTF-8 holds 255
+def unless(schema: Schema, field: str, *values: str | None) -> Guard:
+    """The field must hold none of the values. None stands for null, and for a missing record."""
+    texts = (b"\xfe" if value is None else to_bytes(value) for value in values)
+    listed = b"".join(b"\xff%s\xff" % text for text in texts)  # no UTF-8 holds either byte
     return Guard(b"none of", schema.by_name[field].alias, listed)
 
 
-def if_new_without(key: bytes) -> Guard:
-    """`IF_NEW`, and `key` must not exist either. It has to be in the record's slot."""
-    return Guard(b"new", operand=key)
+def if_new_without(*keys: bytes) -> Guard:
+    """`IF_NEW`, and none of `keys` may exist either. They have to be in the record's slot."""
+    return Guard(b"new", operand=keys)
 
 
 class Lifetime(Enum):
@@ -117,7 +125,7 @@ class Change:
         return pack((self.id, given, rules, *self.guard, lasts, self.message))
 
 
-_RULES = {Now: "now", Earliest: "earliest", Rising: "rising"}
+_RULES = {Now: "now", Earliest: "earliest", Rising: "rising", Same: "same"}
 
 
 def milliseconds(seconds: float) -> int:

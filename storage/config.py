@@ -33,7 +33,7 @@ class Config:
     tags: tuple[str, ...] = ()
     allow_edits: bool = False
     track_pending: bool = True
-    capture_arguments: bool = False
+    capture_arguments: bool = True
     max_result_bytes: int = 64 * 2**20
     slow_query: float = 1.0
 

@@ -54,10 +54,11 @@ class Schema:
     fields: tuple[Field, ...]
     order: str  # the date that scores the sorted sets
     spans: tuple[Span, ...] = ()
+    internal: tuple[Field, ...] = ()  # in the record for its writers, and in no query or model
 
     @cached_property
     def by_name(self) -> dict[str, Field]:
-        return {field.name: field for field in (*self.fields, VERSION)}
+        return {field.name: field for field in (*self.fields, *self.internal, VERSION)}
 
     @cached_property
     def texts(self) -> dict[str, str]:
@@ -87,6 +88,9 @@ class Schema:
 
 # Every write gives its record a new random version, which conditional writes compare.
 VERSION = Field("_version", "v", nullable=False)
+
+# The token of the call that a task's row describes, and those of the calls that it has superseded.
+CALL, EARLIER_CALLS = Field("_call", "ca"), Field("_earlier_calls", "ec")
 
 READY_STATES = frozenset({"SUCCESS", "FAILURE", "REVOKED"})
 
@@ -131,6 +135,7 @@ TASKS = Schema(
     ),
     order="date_done",
     spans=(Span("duration", "date_started", "date_done", "status", READY_STATES),),
+    internal=(CALL, EARLIER_CALLS),
 )
 
 GROUPS = Schema(

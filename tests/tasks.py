@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from celery import chord, shared_task
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, Reject
 
 
 @shared_task
@@ -110,6 +110,18 @@ def overtaken(self):
     raise retry
 
 
+@shared_task(bind=True)
+def overtaken_by_ignore(self):
+    """Its retry raises Ignore before this attempt has stored RETRY."""
+    if self.request.retries:
+        raise Ignore
+    self.update_state(state="STARTED")
+    retry = self.retry(countdown=0, throw=False)
+    while self.backend.task_result_exists(self.request.id):
+        time.sleep(0.005)
+    raise retry
+
+
 @shared_task(ignore_result=True)
 def unheard(value=None):
     return value
@@ -127,6 +139,45 @@ def ignore(self, state=None):
     if state:
         self.update_state(state=state)
     raise Ignore
+
+
+@shared_task(bind=True, acks_late=True)
+def act(self, *steps):
+    """Takes each step in turn. A step is a list: its name below, and then its arguments."""
+
+    def throw(error):
+        raise error
+
+    actions = {
+        "state": lambda state, meta=None: self.update_state(state=state, meta=meta),
+        "wait": _wait_for,
+        "touch": lambda path: Path(path).touch(),
+        "raise": lambda: throw(ValueError("boom")),
+        "ignore": lambda: throw(Ignore()),
+        "reject": lambda requeue: throw(Reject("no", requeue=requeue)),
+        "retry": lambda options: self.request.retries or self.retry(**options),
+        "replace": lambda signature: self.replace(self.app.signature(signature)),
+        "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
+        "exit": sys.exit,
+    }
+    for name, *arguments in steps:
+        if name == "return":
+            return arguments[0]
+        actions[name](*arguments)
+    return None
+
+
+@shared_task(bind=True, ignore_result=True)
+def unheard_flaky(self, countdown):
+    raise self.retry(countdown=countdown)
+
+
+@shared_task(bind=True)
+def move(self, queue, secret=None):
+    """Retries once, in another queue."""
+    if not self.request.retries:
+        raise self.retry(countdown=0, queue=queue)
+    return self.request.retries
 
 
 @shared_task(bind=True)

@@ -1,11 +1,11 @@
 #!lua
 -- The state of one chord. Every step is safe to send twice. `chords.py` tells the story.
 --
---   state   size, shape, added, done; claim and its end, until; a field for each member counted
+--   state   size, shape, added, reported, done; claim and its end, until; a field for each member
 --   parts   what each member returned, in order of arrival
 local call, state, parts = redis.call, KEYS[1], KEYS[2]
 local step, lifetime = ARGV[1], ARGV[2]
-local WAITING, CLAIMED, TAKEN = 0, 1, 2
+local WAITING, CLAIMED, TAKEN, LOST = 0, 1, 2, 3
 
 local function milliseconds()
   local time = call('TIME')
@@ -28,21 +28,26 @@ function steps.open(field, value)
   call('HSET', state, field, value)
 end
 
-function steps.size_unless_opened(size)
-  if call('HEXISTS', state, 'shape') == 0 then call('HSET', state, 'size', size) end
-end
+-- Every step renews the lifetime, and this one does nothing else.
+function steps.prolong() end
 
 function steps.add(member)
   if call('HSETNX', state, 'a:' .. member, '') == 1 then call('HINCRBY', state, 'added', 1) end
 end
 
 function steps.report(member, part, token, length)
-  if call('HSETNX', state, 'm:' .. member, '') == 1 then call('RPUSH', parts, part) end
-  local size, added, claim, ends = unpack(call('HMGET', state, 'size', 'added', 'claim', 'until'))
-  if not size or call('LLEN', parts) < size + (added or 0) then return WAITING end
+  if call('HSETNX', state, 'm:' .. member, '') == 1 then
+    call('RPUSH', parts, part)
+    call('HINCRBY', state, 'reported', 1)
+  end
+  local shape, size, added, reported, claim, ends =
+    unpack(call('HMGET', state, 'shape', 'size', 'added', 'reported', 'claim', 'until'))
+  local count = call('LLEN', parts)
+  local lost = not (shape or size) or count < tonumber(reported or 0) -- either key may have gone
+  if not lost and (not size or count < size + (added or 0)) then return WAITING end
   if claim and claim ~= token and tonumber(ends) > milliseconds() then return TAKEN end
   lease(token, length)
-  return CLAIMED
+  return lost and LOST or CLAIMED
 end
 
 function steps.renew(token, length)
@@ -51,7 +56,7 @@ function steps.renew(token, length)
   return CLAIMED
 end
 
--- What is left keeps late duplicates from starting the chord's state afresh.
+-- What is left keeps late duplicates from taking the chord's state for lost.
 function steps.close(token)
   call('UNLINK', state, parts)
   call('HSET', state, 'claim', token, 'done', '')
@@ -60,6 +65,9 @@ end
 if step ~= 'open' and call('HEXISTS', state, 'done') == 1 then return WAITING end
 if step == 'close' and not holds(ARGV[3]) then return TAKEN end
 local reply = steps[step](unpack(ARGV, 3))
+-- A member that is due far ahead may have asked for longer than this step does.
+local left = call('PTTL', state)
+if lifetime ~= '0' and left > tonumber(lifetime) then lifetime = string.format('%d', left) end
 for _, key in ipairs(KEYS) do
   if lifetime == '0' then call('PERSIST', key) else call('PEXPIRE', key, lifetime) end
 end

@@ -5,7 +5,6 @@ import os
 DJANGO_CELERY_RESULTS_REDIS = {
     "URL": os.environ["RESULTQL_DEMO_URL"],
     "TAGS": ["tenant"],
-    "CAPTURE_ARGUMENTS": True,
 }
 CELERY_RESULT_BACKEND = "resultql"
 CELERY_RESULT_EXTENDED = True

@@ -10,7 +10,7 @@ local key = record_key(id)
 -- The same version again is a retry whose first reply was lost.
 if old and old.v == row.v then return test == 'new' and CREATED or UPDATED end
 local stored = subject ~= '' and old and (old[subject] or call('HGET', key, subject))
-if (test == 'new' and (old or operand ~= '' and call('EXISTS', operand) == 1))
+if (test == 'new' and (old or operand ~= '' and call('EXISTS', unpack(operand)) > 0))
   or (test == 'stored' and not old)
   or (test == 'equal' and stored ~= operand)
   or (test == 'none of' and operand:find('\255' .. (stored or NULL) .. '\255', 1, true)) then
@@ -21,6 +21,9 @@ for i = 1, #rules, 3 do
   local how, alias, value = rules[i], rules[i + 1], rules[i + 2]
   stored = old and (old[alias] or call('HGET', key, alias))
   if how == 'default' then
+    if not stored then row[alias] = value end
+  elseif how == 'same' then
+    if stored and stored ~= value then return REFUSED end
     if not stored then row[alias] = value end
   elseif how == 'rising' then
     if tonumber(stored or value) > value then return REFUSED end

@@ -165,8 +165,7 @@ def test_running_again(admin, orm, app, client):
 
 
 def test_a_real_worker_obeys(admin, server, options, monkeypatch):
-    captured = options | {"CAPTURE_ARGUMENTS": True}
-    with Worker(server.url, captured, pool="solo", concurrency=1, result_extended=True) as worker:
+    with Worker(server.url, options, pool="solo", concurrency=1, result_extended=True) as worker:
         monkeypatch.setattr(TaskResultAdmin, "get_celery_app", lambda self, request: worker.app)
         worker.task("add").delay(0, 0).get(timeout=30)
         waiting = worker.task("add").apply_async((20, 22), countdown=3600)

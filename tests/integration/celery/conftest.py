@@ -28,7 +28,7 @@ def _plain(lasting_server):
 
 @pytest.fixture(scope="session")
 def _extended(lasting_server):
-    options = {"TAGS": ["tenant"], "CAPTURE_ARGUMENTS": True, "MAX_RESULT_BYTES": 10_000}
+    options = {"TAGS": ["tenant"], "MAX_RESULT_BYTES": 10_000}
     conf = {"result_extended": True, "task_track_started": True}
     with _worker(lasting_server, "extended", options, **conf) as worker:
         yield worker

@@ -5,19 +5,18 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from celery import signals
+from celery import chord, group, signals
 from celery.app.task import Context
-from celery.exceptions import MaxRetriesExceededError
+from celery.exceptions import MaxRetriesExceededError, NotRegistered
 from kombu import Exchange, Queue, binding
 from kombu.common import Broadcast
 from redis import Redis
 
 from resultql.celery_integration.rerun import CannotRerun, rerun
-from tests.workers import eventually
+from tests.workers import Worker, eventually
 
 SECRET = "hunter2-marker"
 MASKS = {"argsrepr": "(***)", "kwargsrepr": "{***}"}
-CAPTURE = {"CAPTURE_ARGUMENTS": True}
 DEEP = {"yes": True, "no": None, "quote": "'\"", "deep": [[[[["x" * 5000]]]]], "word": "日本"}
 
 
@@ -30,7 +29,7 @@ def everything_in(store):
 
 
 def test_arguments_need_result_extended(new_app, store):
-    result = new_app(CAPTURE).send_task("send", [SECRET])
+    result = new_app().send_task("send", [SECRET])
     assert SECRET not in everything_in(store)
     with pytest.raises(CannotRerun, match="not captured"):
         rerun(result.app, store, result.id)
@@ -48,7 +47,8 @@ def test_running_out_of_retries_does_not_store_them(worker):
 
 
 def test_without_capture_they_are_spelt_as_upstream_does(new_app, store):
-    result = new_app(result_extended=True).send_task("send", (1, "日本"), {"to": None})
+    app = new_app({"CAPTURE_ARGUMENTS": False}, result_extended=True)
+    result = app.send_task("send", (1, "日本"), {"to": None})
     row = store.tasks.get(result.id)
     assert (row["task_args"], row["task_kwargs"]) == ("\"(1, '日本')\"", "\"{'to': None}\"")
     assert result.args == "(1, '日本')"
@@ -131,7 +131,7 @@ def test_a_mask_set_by_a_signal_holds(extended_worker):
 
 def test_a_mask_holds_in_an_eager_run(new_app, store):
     eager = {"task_always_eager": True, "task_store_eager_result": True}
-    flaky = new_app(CAPTURE, result_extended=True, **eager).tasks["tests.tasks.flaky"]
+    flaky = new_app(result_extended=True, **eager).tasks["tests.tasks.flaky"]
     result = flaky.apply_async([1], {"secret": SECRET}, **MASKS)
     assert store.tasks.get(result.id)["task_kwargs"] == '"{***}"'
     assert SECRET not in everything_in(store)
@@ -139,7 +139,7 @@ def test_a_mask_holds_in_an_eager_run(new_app, store):
 
 @pytest.mark.parametrize("value", [{1, 2}, {1: 2}, (1, 2), "x" * 2**21], ids=type)
 def test_arguments_that_json_cannot_hold_are_not_run_again(new_app, store, value):
-    app = new_app(CAPTURE, result_extended=True, task_serializer="pickle")
+    app = new_app(result_extended=True, task_serializer="pickle")
     with pytest.raises(CannotRerun, match="too large or not JSON"):
         rerun(app, store, app.send_task("send", [value]).id)
 
@@ -173,7 +173,7 @@ def test_running_again_reaches_the_same_queue(new_app, store, server, client, ro
         Queue("videos", bindings=[binding(media, "media.video")]),
         Queue("feeds", Exchange("feeds", "topic"), "feed.#"),
     ]
-    app = new_app(CAPTURE, result_extended=True, task_queues=queues)
+    app = new_app(result_extended=True, task_queues=queues)
     app.conf.broker_url = server.url
     with app.connection_for_write() as connection:
         for each in queues:
@@ -188,7 +188,7 @@ def test_an_exchange_that_ignores_keys_stands_for_the_queue(new_app, store):
         Queue("pdf", Exchange("documents", "headers")),
         Broadcast("news"),
     ]
-    app, exchanges = new_app(CAPTURE, result_extended=True, task_queues=queues), []
+    app, exchanges = new_app(result_extended=True, task_queues=queues), []
 
     def note(exchange, **_):
         exchanges.append(getattr(exchange, "name", exchange))
@@ -212,7 +212,7 @@ def test_an_exchange_that_ignores_keys_stands_for_the_queue(new_app, store):
 
 
 def test_a_task_whose_parameters_have_changed_is_not_run_again(new_app, store):
-    app = new_app(CAPTURE, result_extended=True)
+    app = new_app(result_extended=True)
     assert app.tasks["tests.tasks.add"]
     with pytest.raises(CannotRerun, match="no longer takes its arguments"):
         rerun(app, store, app.send_task("tests.tasks.add", [1, 2, 3]).id)
@@ -234,3 +234,113 @@ def test_celerys_template_in_a_traceback_is_left_alone(app):
     source = """    "Can't retry {}[{}] args:{} kwargs:{}".format(\nError: Can't retry send[t]"""
     app.backend.mark_as_failure("t", KeyError(), f"{source} args:('a\nb',) kwargs:{{}}\n")
     assert app.AsyncResult("t").traceback == f"{source}\n"
+
+
+def test_result_extended_gives_the_arguments_as_celerys_backend_does(extended_worker):
+    result = extended_worker.task("add").delay(2, y=3)
+    result.get(timeout=30)
+    assert (result.args, result.kwargs) == ([2], {"y": 3})
+
+
+def test_a_worker_that_lacks_the_task_leaves_its_arguments(extended_worker):
+    app, store = extended_worker.app, extended_worker.store
+    result = app.send_task("later", (1, 2), {"dry_run": True})
+    with pytest.raises(NotRegistered):
+        result.get(timeout=30)
+    again = app.AsyncResult(rerun(app, store, result.id))
+    assert (result.args, result.kwargs) == (again.args, again.kwargs) == ([1, 2], {"dry_run": True})
+
+
+BEYOND_THE_REPR = {
+    "cut": lambda secret: {"filler": "x" * 2000, "secret": secret},
+    "depth": lambda secret: {"deep": [[[[secret]]]]},
+}
+
+
+@pytest.mark.parametrize("beyond", BEYOND_THE_REPR)
+@pytest.mark.parametrize("how", ["option", "header", "signal"])
+@pytest.mark.parametrize("extended", [True, False])
+def test_a_mask_holds_though_it_equals_celerys_repr(extended_worker, beyond, how, extended):
+    publisher = extended_worker.publisher(result_extended=extended)
+    kwargs, redacted = BEYOND_THE_REPR[beyond](SECRET), BEYOND_THE_REPR[beyond]("***")
+    mask = {"kwargsrepr": publisher.amqp.as_task_v2("", "", (), redacted).headers["kwargsrepr"]}
+    options = {"option": mask, "header": {"headers": mask}, "signal": {}}[how]
+
+    def receiver(headers, **_):
+        headers.update(mask)
+
+    assert publisher.backend  # its receivers come first
+    if how == "signal":
+        signals.before_task_publish.connect(receiver)
+    try:
+        result = publisher.send_task("tests.tasks.flaky", [1], {"secret": kwargs}, **options)
+        plain = publisher.send_task("tests.tasks.echo", (), kwargs, **options)
+    finally:
+        signals.before_task_publish.disconnect(receiver)
+    result.get(timeout=30)
+    plain.get(timeout=30)
+    assert result.kwargs == plain.kwargs == mask["kwargsrepr"]
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+def replacements(task, secret):
+    echo = task("echo")
+    holder = echo.si(1, secret=secret)
+    return {
+        "task": holder,
+        "retrying task": task("flaky").si(1, secret=secret),
+        "chain": echo.si(0) | holder | holder.clone(),
+        "chord": chord([holder, echo.si(0) | holder.clone()], holder.clone()),
+        "group": group(holder, holder.clone()),
+        "another replacement": task("become").si(holder),
+    }
+
+
+@pytest.mark.parametrize(
+    "shape", ["task", "retrying task", "chain", "chord", "group", "another replacement"]
+)
+def test_a_mask_holds_for_whatever_replaces_the_task(extended_worker, shape):
+    become = extended_worker.task("become")
+    masked = become.apply_async([replacements(extended_worker.task, SECRET)[shape]], **MASKS)
+    masked.get(timeout=30)
+    assert masked.args == "(...)"
+    assert SECRET not in everything_in(extended_worker.store)
+    plain = become.delay(replacements(extended_worker.task, "public")[shape])
+    plain.get(timeout=30)
+    assert isinstance(plain.args, list)
+
+
+def test_a_mask_holds_from_a_worker_that_stores_no_arguments(extended_worker, lasting_server):
+    options = {"URL": lasting_server.url, "KEY_PREFIX": "extended"}
+    with Worker(lasting_server.url, options, pool="solo", task_default_queue="terse") as terse:
+        result = terse.task("move").apply_async(["extended"], {"secret": SECRET}, **MASKS)
+        assert result.get(timeout=30) == 1
+    assert (result.args, result.kwargs) == ("(***)", "{***}")
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+@pytest.mark.parametrize("resent", [{"retries": 1}, {"replaced_task_nesting": 1}, {"lang": None}])
+def test_a_message_that_may_have_lost_its_mask_stores_no_arguments(new_app, store, resent):
+    reprs = {"argsrepr": repr((SECRET,)), "kwargsrepr": "{}"}
+    request = Context(id="t", args=[SECRET], kwargs={}, **reprs, **resent)
+    new_app(result_extended=True).backend.mark_as_done("t", 1, request)
+    assert store.tasks.get("t")["status"] == "SUCCESS"
+    assert SECRET not in everything_in(store)
+
+
+@pytest.mark.parametrize("how", ["call", "set", "members", "replacement"])
+def test_a_mask_holds_in_an_eager_canvas(new_app, store, how):
+    eager = {"task_always_eager": True, "task_store_eager_result": True}
+    tasks = new_app(result_extended=True, **eager).tasks
+    holder = tasks["tests.tasks.echo"].si(1, secret=SECRET)
+    if how == "members":
+        holder.set(**MASKS)
+    canvas = chord([holder.clone(), holder.clone()], holder.clone())
+    if how == "replacement":
+        result = tasks["tests.tasks.become"].apply([canvas], **MASKS)
+    elif how == "call":
+        result = canvas.apply_async(**MASKS)
+    else:
+        result = (canvas.set(**MASKS) if how == "set" else canvas).delay()
+    assert store.tasks.get(result.id)["task_kwargs"] in ('"{***}"', '"{...}"')
+    assert SECRET not in everything_in(store)

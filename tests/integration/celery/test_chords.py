@@ -85,19 +85,6 @@ def test_registering_twice_loses_nothing_and_applying_again_starts_anew(app):
     assert header.sent() == [["c", "d"]]
 
 
-def test_a_group_inside_a_member_cannot_shrink_the_chord(app):
-    header = Header(app, 3)
-
-    @app.task(shared=False)
-    def member():
-        app.backend.set_chord_size("g", 2)
-
-    member.apply().get()
-    for index in range(3):
-        header.report(index, index)
-    assert header.sent() == [[0, 1, 2]]
-
-
 def test_a_failure_waits_for_the_rest_and_keeps_its_cause(app):
     header = Header(app)
     header.report(0, KeyError("k"), "FAILURE")
@@ -129,11 +116,59 @@ def test_a_slow_worker_keeps_its_claim(app, store, monkeypatch):
 
 @pytest.mark.parametrize("finished", [False, True])
 def test_no_state_outlives_the_expiry(new_app, client, finished):
-    header = Header(new_app(result_expires=100))
+    header = Header(new_app(result_chord_expires=100))
     for index in range(1 + finished):
         header.report(index, index)
     lifetimes = [client.ttl(key) for key in client.keys("*:chord:*")]
     assert lifetimes and all(0 < seconds <= 100 for seconds in lifetimes)
+
+
+def lifetimes_in_days(client):
+    return {round(client.ttl(key) / 86400) for key in client.keys("*:chord:*")}
+
+
+@pytest.mark.parametrize(("expires", "days"), [(3, 7), (30 * 86400, 30)])
+def test_by_default_it_lasts_as_long_as_an_unfinished_task(new_app, client, expires, days):
+    Header(new_app(result_expires=expires)).report(0, "a")
+    assert lifetimes_in_days(client) == {days}
+
+
+@pytest.mark.parametrize("in_chain", [False, True])
+def test_it_lasts_from_the_eta_of_its_last_member(app, client, in_chain):
+    echo = app.tasks["tests.tasks.echo"]
+    late = echo.si().set(countdown=30 * 86400)
+    result = chord([late | echo.si() if in_chain else late, echo.si()])(echo.s())
+    request = Context(id="other", group=result.parent.id, group_index=1, chord=echo.s())
+    app.backend.on_chord_part_return(request, "SUCCESS", 1)
+    assert lifetimes_in_days(client) == {37}
+
+
+def test_a_slow_member_outlasts_result_expires(worker):
+    publisher = worker.publisher(result_expires=0.1)
+    echo = publisher.tasks["tests.tasks.echo"]
+    assert chord([echo.s(1).set(countdown=0.5)], app=publisher)(echo.s()).get(timeout=30) == [1]
+
+
+@pytest.mark.parametrize("gone", ["*", "state:*", "parts:*"])
+def test_the_body_fails_once_if_the_state_is_gone(app, store, client, gone):
+    header = Header(app, 3)
+    header.report(0, "a")
+    client.delete(*client.keys(f"*:chord:{gone}"))
+    header.report(1, "b")
+    with pytest.raises(ChordError, match=r"state of chord g is gone.*result_chord_expires"):
+        app.AsyncResult(header.body.id).get(timeout=5)
+    failed = store.tasks.get(header.body.id)
+    header.report(2, "c")
+    assert (header.sent(), store.tasks.get(header.body.id)) == ([], failed)
+
+
+def test_a_late_duplicate_does_not_fail_a_body_that_has_run(app, client):
+    header = Header(app, 1)
+    header.report(0, "a")
+    app.backend.store_result(header.body.id, None, "STARTED")
+    client.delete(*client.keys("*:chord:*"))
+    header.report(0, "a")
+    assert (app.backend.get_state(header.body.id), header.sent()) == ("STARTED", [["a"]])
 
 
 @pytest.mark.parametrize("never", [None, 0])
@@ -153,6 +188,10 @@ def canvases(task, folder):
         "retries": ([task("flaky").s(2), echo.s(1)], [2, 1]),
         "ignored results": ([task("unheard").s(1), task("unheard").s(2)], [1, 2]),
         "chain ending in a group": ([echo.s(0), ending_in_group(10)], [0, [11, 12]]),
+        "that before slow ones": (
+            [ending_in_group(10), task("nap").s(0.3, 1), task("nap").s(0.3, 2)],
+            [[11, 12], 1, 2],
+        ),
         "two of those": ([ending_in_group(10), ending_in_group(20)], [[11, 12], [21, 22]]),
         "nested chord": ([chord([echo.s(1), echo.s(2)], echo.s()), echo.s(3)], [[1, 2], 3]),
         "replaced": ([become.s(chord([echo.s(1), echo.s(2)], echo.s())), echo.s(3)], [[1, 2], 3]),
@@ -165,6 +204,7 @@ def canvases(task, folder):
     "name",
     [
         *("slow first", "generator", "retries", "ignored results", "chain ending in a group"),
+        "that before slow ones",
         *("two of those", "nested chord", "replaced", "add_to_chord", "lost worker"),
     ],
 )

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from celery.exceptions import ImproperlyConfigured
 
-from resultql.storage.table import Table
 from tests.rows import load, task
 from tests.workers import eventually
 
@@ -61,39 +60,20 @@ def test_writers_remove_expired_rows_from_the_indexes(new_app, store, client):
     eventually(lambda: indexed() == {b"imported", b"busy"})
 
 
-def test_cleanup_removes_only_finished_rows_past_their_expiry(new_app, store):
-    def aged(id, days, status):
-        return task(id, status=status, date_done=datetime.now(UTC) - timedelta(days=days))
-
-    doomed = [aged("a", 2, "SUCCESS"), aged("b", 2, "REVOKED"), aged("c", 9, "FAILURE")]
-    kept = [aged("d", 0.5, "SUCCESS"), aged("e", 2, "FAILURE"), aged("f", 99, "STARTED")]
-    load(store, doomed + kept)
-    new_app(result_failure_expires=5 * DAY).backend.cleanup()
-    assert store.tasks.get_many(list("abcdef")).keys() == set("def")
+def test_cleanup_removes_only_rows_whose_own_lifetime_has_ended(new_app, store, client):
+    load(store, [task("imported", date_done=datetime.now(UTC) - timedelta(days=400))])
+    new_app(result_expires=DAY).backend.mark_as_done("promised", 1)
+    brief = new_app(result_expires=1)
+    for n in range(300):
+        brief.backend.mark_as_done(f"brief{n}", 1)
+    eventually(lambda: store.tasks.get("brief299") is None)
+    brief.tasks["celery.backend_cleanup"]()
+    assert store.tasks.get_many(["imported", "promised"]).keys() == {"imported", "promised"}
+    indexed = {id for key in client.keys("*:task:i:*:all") for id in client.zrange(key, 0, -1)}
+    assert indexed == {b"imported", b"promised"}
 
 
 @pytest.mark.parametrize("value", [-1, "soon"])
 def test_a_bad_expiry_is_named(new_app, value):
     with pytest.raises(ImproperlyConfigured, match="result_expires must be a number of seconds"):
         new_app(result_expires=value).backend.as_uri()
-
-
-def test_cleanup_goes_in_batches_can_be_rerun_and_spares_a_refreshed_row(app, monkeypatch):
-    store, ids, batches = app.backend.store, [f"t{n}" for n in range(2000)], []
-    load(store, [task(id) for id in ids])
-    remove = Table.remove_versions
-
-    def interfere(table, versions):
-        batches.append(list(versions))
-        if len(batches) == 1:
-            load(store, [task(batches[0][0], date_done=datetime.now(UTC))])
-        elif len(batches) == 2:
-            raise InterruptedError
-        return remove(table, versions)
-
-    monkeypatch.setattr(Table, "remove_versions", interfere)
-    with pytest.raises(InterruptedError):
-        app.backend.cleanup()
-    app.backend.cleanup()
-    assert list(store.tasks.get_many(ids)) == batches[0][:1]
-    assert max(map(len, batches)) <= 1000

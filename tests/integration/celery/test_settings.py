@@ -4,13 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import Celery
+from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.db.models.signals import post_save
 from django.test import override_settings
-from django.test.utils import CaptureQueriesContext
+from django.test.utils import (
+    CaptureQueriesContext,
+    setup_test_environment,
+    teardown_test_environment,
+)
 from redis import Redis
 
-from resultql.celery_integration.settings import celery_config
+from resultql.celery_integration.settings import celery_config, django_config
 from resultql.cli.local_server import LocalServer
 from resultql.django_integration.models import GroupResult, TaskResult
 from resultql.storage.errors import ConfigError, Refused
@@ -145,6 +150,53 @@ def test_under_django_the_store_is_that_of_the_models(django_app, options, sql):
     assert (TaskResult.objects.get().result, len(queries)) == ("1", 0)
     with override_settings(DJANGO_CELERY_RESULTS_REDIS={**options, "KEY_PREFIX": "other"}):
         assert django_app.backend.get_state("t") == "PENDING"
+
+
+def app_at(url, **conf):
+    app = Celery(backend=f"resultql+{url}", broker="memory://", set_as_current=False)
+    app.conf.update(conf)
+    return app
+
+
+def test_under_django_a_url_leads_to_the_store_of_the_models(options):
+    with override_settings(DJANGO_CELERY_RESULTS_REDIS={**options, "TAGS": ["tenant"]}):
+        setup_test_environment()
+        try:
+            app = app_at(options["URL"])
+            result = app.send_task("send", headers={"tenant": "acme"})
+            assert TaskResult.objects.get().pk == result.id
+            assert app.backend.store.tasks.get(result.id)["tenant"] == "acme"
+            assert app.backend.store.config.key_prefix == f"{options['KEY_PREFIX']}:test"
+        finally:
+            teardown_test_environment()
+
+
+def test_the_models_follow_the_backends_url_if_they_have_none(options):
+    with override_settings(
+        DJANGO_CELERY_RESULTS_REDIS={"KEY_PREFIX": options["KEY_PREFIX"]},
+        CELERY_RESULT_BACKEND=f"resultql+{options['URL']}",
+    ):
+        assert django_config().url == options["URL"]
+        app_at(options["URL"]).backend.mark_as_done("t", 1)
+        assert TaskResult.objects.get().pk == "t"
+
+
+def test_under_django_another_address_is_an_error_at_start(orm, tmp_path):
+    url = f"unix://:s3cret@{tmp_path}/other"
+    with pytest.raises(ConfigError, match="but the models read") as error:
+        app_at(url).backend.as_uri()
+    assert "s3cret" not in str(error.value)
+    with (
+        override_settings(CELERY_RESULT_BACKEND=f"resultql+{url}"),
+        pytest.raises(CommandError, match=r"resultql\.E001.*but the models read"),
+    ):
+        call_command("check", tags=["resultql"])
+
+
+@pytest.mark.parametrize("transport", [{"global_keyprefix": "shop"}, {"TAGS": ["tenant"]}])
+def test_under_django_other_transport_options_are_an_error(orm, options, transport):
+    with pytest.raises(ConfigError, match=r"set (KEY_PREFIX|TAGS), but the models follow"):
+        app_at(options["URL"], result_backend_transport_options=transport).backend.as_uri()
 
 
 def test_progress_in_a_transaction_is_seen_at_once_and_outlives_its_rollback(django_app, sql):

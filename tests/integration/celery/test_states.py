@@ -40,7 +40,8 @@ def test_success_wins_a_race(app):
 @pytest.mark.parametrize("stand_in", [None, Context(id="t")])
 def test_a_write_without_a_whole_request_keeps_what_is_known(new_app, store, stand_in):
     backend = new_app(result_extended=True).backend
-    backend.mark_as_retry("t", KeyError(), request=request(retries=2, argsrepr="(1,)"))
+    backend.mark_as_retry("t", KeyError(), request=request(retries=0, argsrepr="(1,)"))
+    backend.mark_as_retry("t", KeyError(), request=request(retries=2))
     backend.mark_as_revoked("t", request=stand_in)
     row = store.tasks.get("t")
     assert (row["status"], row["task_name"], row["queue"]) == ("REVOKED", "send", "mail")

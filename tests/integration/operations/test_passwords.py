@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import traceback
 
 import pytest
@@ -51,3 +54,26 @@ def test_no_error_shows_a_password(ports, url):
         assert SECRET not in repr(config)
         Store(config).tasks.get("a")
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_celery_report_shows_no_password(ports, tmp_path):
+    setting = {"URL": f"redis://:{SECRET}@127.0.0.1:{ports['gone']}", "KEY_PREFIX": "shop"}
+    (tmp_path / "shop_settings.py").write_text(
+        "SECRET_KEY = 'for tests only'\n"
+        "INSTALLED_APPS = ['resultql.django_integration']\n"
+        "CELERY_BROKER_URL, CELERY_RESULT_BACKEND = 'memory://', 'resultql'\n"
+        f"DJANGO_CELERY_RESULTS_REDIS = {setting}\n"
+    )
+    (tmp_path / "shop.py").write_text(
+        "from celery import Celery\n"
+        "app = Celery()\n"
+        "app.config_from_object('django.conf:settings', namespace='CELERY')\n"
+    )
+    report = subprocess.check_output(
+        [sys.executable, "-m", "celery", "--app", "shop", "report"],
+        cwd=tmp_path,
+        env={**os.environ, "DJANGO_SETTINGS_MODULE": "shop_settings"},
+        text=True,
+    )
+    assert "'URL': '********'" in report
+    assert SECRET not in report

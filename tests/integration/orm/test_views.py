@@ -42,3 +42,10 @@ def test_groups_that_failed_or_are_unknown(app):
         assert Client().get(f"/group/{view}/none/").json() == {
             "group": {"id": "none", "results": []}
         }
+
+
+@pytest.mark.parametrize("meta", [{"reason": "bad file"}, "bad file", ["bad file"]])
+def test_a_failure_that_is_no_exception(app, meta):
+    app.backend.store_result("odd", meta, "FAILURE")
+    answer = Client().get("/task/status/odd/").json()["task"]
+    assert (answer["status"], answer["result"]) == ("FAILURE", f"TaskError({meta!r})")
