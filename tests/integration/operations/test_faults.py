@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import get_context
 
 import pytest
+from celery import Celery
 from django.db import OperationalError
 from django.db.models import F
 from redis.exceptions import RedisError
 
-from resultql.celery_integration.expiry import Expiry
 from resultql.cli.local_server import LocalServer
 from resultql.django_integration.conf import get_store
 from resultql.django_integration.models import GroupResult, TaskResult
@@ -151,7 +151,8 @@ def test_a_full_server_refuses_writes_whole_and_can_be_emptied(durable):
     assert answers() == answers_from(rows)
     assert "Tasks: no drift" in rebuild_index("--check")
     assert TaskResult.objects.filter(status="FAILURE").delete()[0] == 150
-    Expiry(results=60.0, failures=60.0, chords=60.0).clean(store)
+    TaskResult.objects.filter(status__in=["SUCCESS", "REVOKED"]).delete()
+    Celery(backend="resultql", set_as_current=False, fixups=[]).backend.cleanup()
     assert answers() == answers_from([row for row in rows if row["status"] == "STARTED"])
     client.config_set("maxmemory", 0)
     assert_sound()
