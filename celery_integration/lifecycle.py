@@ -152,11 +152,8 @@ def _apply_to_row(store: Store, row: Row, report: Report) -> bool | None:
             if report.removes and report.call not in (None, row[CALL.name], *_earlier_calls(row)):
                 # The call has ended before its publisher could restart the row, which now must not.
                 barred = {EARLIER_CALLS.name: _remembering(report.call, row)}
-                return (
-                    False
-                    if store.tasks.write(Change(task_id, barred, if_version(version)))
-                    else None
-                )
+                if not store.tasks.write(Change(task_id, barred, if_version(version))):
+                    return None
             return False
         case Step.REMOVE:
             if report.retries:
@@ -170,7 +167,10 @@ def _apply_to_row(store: Store, row: Row, report: Report) -> bool | None:
 
 
 def _apply_to_no_row(store: Store, report: Report) -> bool | None:
-    """A call that leaves no row may end before its PENDING or RETRY is written, and bars those."""
+    """A call that leaves no row may end before its PENDING or RETRY is written, and bars those.
+
+    None if the row has come or gone meanwhile.
+    """
     if report.removes:
         if not (store.config.track_pending or report.retries):
             return False
@@ -212,18 +212,14 @@ def _usual_change(store: Store, report: Report) -> Change | None:
             return None
     if report.call:
         values[CALL.name] = Same(report.call)
-    if values["status"] == RETRY and report.retries is not None:
+    if report.state == RETRY and report.retries is not None:
         values["retries"] = Rising(report.retries)
     return Change(change.id, values, guard, change.lifetime, change.message)
 
 
 def _updated(row: Row, report: Report) -> dict[str, Any]:
     values = {**report.change.values}
-    if (
-        report.event is not Event.RAN
-        and row["status"] == RETRY
-        and values["status"] in READY_STATES
-    ):
+    if report.event is not Event.RAN and row["status"] == RETRY and report.state in READY_STATES:
         values["date_started"] = None  # the wait for an attempt that never began is no duration
     return values
 
@@ -258,9 +254,8 @@ def _mark_withdrawn(store: Store, report: Report) -> None:
 
 def _if_new_and_not_withdrawn(store: Store, report: Report) -> Guard:
     """A worker that does not know the call's token withdraws it by its id alone."""
-    return if_new_without(
-        *(_withdrawn_key(store, report.change.id, x) for x in (report.call, None))
-    )
+    calls = (report.call, None)
+    return if_new_without(*(_withdrawn_key(store, report.change.id, call) for call in calls))
 
 
 def _withdrawn_key(store: Store, task_id: str, call: str | None) -> bytes:
@@ -279,8 +274,7 @@ def _remembering(call: str | None, row: Row) -> str | None:
 
 def _is_older(store: Store, row: Row, report: Report) -> bool:
     """By Redis's clock. The time that its reply takes counts against the row being older."""
-    seconds, micros = store.server.call(
-        Command(store.tasks.record_key(report.change.id), ("TIME",))
-    )
+    key = store.tasks.record_key(report.change.id)
+    seconds, micros = store.server.call(Command(key, ("TIME",)))
     elapsed = time.monotonic() - (report.began or 0)
     return to_micros(row["date_done"]) < int(seconds) * 10**6 + int(micros) - elapsed * 1e6

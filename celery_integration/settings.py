@@ -87,6 +87,15 @@ def check_one_store(url: str, transport: Mapping[str, Any] | None) -> None:
         raise ConfigError(*problems)
 
 
+def _check_one_login(asked: Config) -> None:
+    """The models cannot see Celery's settings for passwords, TLS and sentinels."""
+    if unknown := asked.options.keys() - TUNING.keys() - _project_config().options.keys():
+        raise ConfigError(
+            f"Celery's settings give the result backend {', '.join(sorted(unknown))}, but the "
+            f"models follow {SETTING}. Give the same in its OPTIONS."
+        )
+
+
 def _without_database_0(url: str) -> str:
     return url.removesuffix("/0").removesuffix("/")
 
@@ -140,6 +149,7 @@ def locator(app: Any, url: str | None) -> Callable[[], Store]:
         return lambda: store
     if url:
         check_one_store(url, conf.result_backend_transport_options)
+        _check_one_login(celery_config(conf, url))
     return partial(
         django_store, tuple(_chosen(conf, TUNING).items()), tuple(_retrying(conf).items())
     )

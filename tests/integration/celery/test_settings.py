@@ -199,6 +199,11 @@ def test_under_django_other_transport_options_are_an_error(orm, options, transpo
         app_at(options["URL"], result_backend_transport_options=transport).backend.as_uri()
 
 
+def test_under_django_a_password_that_the_models_lack_is_an_error(orm, options):
+    with pytest.raises(ConfigError, match="give the result backend password, but the models"):
+        app_at(options["URL"], redis_password="s3cret").backend.as_uri()
+
+
 def test_progress_in_a_transaction_is_seen_at_once_and_outlives_its_rollback(django_app, sql):
     with transaction.atomic(), ThreadPoolExecutor() as elsewhere:
         django_app.backend.store_result("t", {"step": 1}, "PROGRESS")
