@@ -23,7 +23,7 @@ from resultql.storage.topology import masked
 from . import listeners, recording, results, tracking
 from .arguments import without_arguments
 from .callbacks import Callbacks, callbacks_for, give_way
-from .canvas import names_by_id, tasks_in
+from .canvas import leave_errbacks_to_outer_chord, names_by_id, tasks_in
 from .chords import Chord, Claim, Part
 from .compat import hide_urls_in_reports, pool_began
 from .dispatch import dispatch, fail_lost, naming, shape_of
@@ -331,6 +331,8 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         self._chord(group_id).add(result and str(result.id))
 
     def chord_error_from_stack(self, callback: Any, exc: Any = None) -> Any:
+        if not self.app.conf.task_allow_error_cb_on_chord_header:
+            leave_errbacks_to_outer_chord(callback)
         with naming(callback):
             error = exc or sys.exception()
             info = super().chord_error_from_stack(callback, exc)

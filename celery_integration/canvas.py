@@ -38,8 +38,21 @@ def chords_awaiting(options: Any) -> Iterator[str]:
         yield from chords_awaiting(chain[0]["options"])  # Celery lists a chain's last step first
 
 
+def leave_errbacks_to_outer_chord(body: Any) -> None:
+    """Celery copies the errbacks of an outer chord to this body, so they would be called twice."""
+    tasks = list(tasks_in([body]))
+    outer_bodies = [task["options"].get("chord") for task in tasks]
+    shared = [errback for outer in filter(None, outer_bodies) for errback in _errbacks(outer)]
+    for signature in (body, *tasks) if shared else ():
+        signature["options"]["link_error"] = [x for x in _errbacks(signature) if x not in shared]
+
+
+def _errbacks(signature: Any) -> list[Any]:
+    return list(_members(signature["options"].get("link_error") or ()))
+
+
 def _members(tasks: Any) -> Iterable[Any]:
-    """Celery holds the members as a list, or as one signature."""
+    """Celery holds these as a list, or as one signature."""
     return [tasks] if isinstance(tasks, dict) else tasks
 
 

@@ -1,6 +1,7 @@
 """The body runs once, after all members, with their results in header order."""
 
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -235,3 +236,16 @@ def test_a_body_that_never_ran_fails_under_its_name(worker, shape):
     result = chord([worker.task("fail").s(), echo(1)])(body)
     for id in [each.id for each in getattr(result, "results", [result])]:
         eventually(lambda id=id: worker.app.AsyncResult(id).name == "tests.tasks.echo")
+
+
+@pytest.mark.filterwarnings("ignore:task_allow_error_cb_on_chord_header")
+def test_an_inner_chords_failure_fails_the_outer_and_calls_each_errback_once(worker, tmp_path):
+    echo, notes = worker.task("echo").si, tmp_path / "notes"
+    errback = lambda name: worker.task("note").si(name, str(notes))  # noqa: E731
+    inner = chord([worker.task("fail").si(), echo(1)], echo(2).on_error(errback("inner")))
+    outer = chord([echo(3), inner], echo(4))
+    outer.link_error(errback("outer"))
+    assert isinstance(outer.delay().get(timeout=30, propagate=False), ChordError)
+    eventually(lambda: notes.exists() and len(notes.read_text().split()) >= 2)
+    time.sleep(0.3)  # for a second call to show
+    assert sorted(notes.read_text().split()) == ["'inner'", "'outer'"]
