@@ -18,16 +18,29 @@ def _is_watched(model: type) -> bool:
     )
 
 
+def _has_own_init(model: Any) -> bool:
+    """From a proxy model, or from a mixin on either side of our classes."""
+    inherited = super(StoredModel, model).__init__
+    return model.__init__ is not StoredModel.__init__ or inherited is not models.Model.__init__
+
+
 class StoredModel(models.Model):
     _table_name: ClassVar[str]
 
     class Meta:
         abstract = True
 
+    def __init__(self, *args: Any, **values: Any) -> None:
+        """The key's own name, such as `task_id`, wins over its other names."""
+        if values.get(self._meta.pk.name) is not None:
+            values.pop("id", None)
+            values.pop("pk", None)
+        super().__init__(*args, **values)
+
     @classmethod
     def from_db(cls, db: Any, field_names: Any, values: Any, *, fetch_mode: Any = None) -> Self:
         """Skips `__init__`, much of the cost of a list, unless anyone would notice."""
-        if cls.__init__ is not models.Model.__init__ or _is_watched(cls):
+        if _has_own_init(cls) or _is_watched(cls):
             instance = super().from_db(db, field_names, values)
         else:
             instance = cls.__new__(cls)

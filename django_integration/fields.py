@@ -36,7 +36,7 @@ class Virtual(Field):
         return Col(alias, self, self.plain(null=self.null))
 
     def contribute_to_class(self, cls: Any, name: str, private_only: bool = False) -> None:
-        super().contribute_to_class(cls, name, private_only)
+        super().contribute_to_class(cls, name, private_only=private_only)
         setattr(cls, name, self)
 
 
@@ -49,7 +49,9 @@ class KeyAlias(Virtual, models.CharField):
         return self if instance is None else instance.pk
 
     def __set__(self, instance: Any, value: Any) -> None:
-        instance.pk = value
+        """In code for django-celery-results, an integer is a row number and no new name."""
+        if not (isinstance(value, int) and instance.pk):
+            instance.pk = value
 
 
 class Duration(Virtual, models.DurationField):

@@ -10,6 +10,7 @@ from resultql.storage.errors import ConfigError
 from resultql.storage.schema import GROUPS, TASKS
 
 from .base import StoredModel
+from .deadlines import Deadline
 from .fields import Duration, KeyAlias
 from .managers import BASE_MANAGER, GroupResultManager, ResultManager, TaskResultManager
 
@@ -18,6 +19,7 @@ OPTIONAL: dict[str, Any] = {"null": True, "blank": True, "default": None}
 
 class Result(StoredModel):
     id = KeyAlias(_("ID"), max_length=255)
+    _deadline = Deadline(null=True)
 
     _stored: ClassVar[ResultManager] = ResultManager()
 

@@ -86,6 +86,8 @@ class ResultQuerySet[M: models.Model](models.QuerySet[M]):
         instance, created = self.get_or_create(initial, **kwargs)
         if not created:
             values = dict(resolve_callables(defaults or {}))
+            # As on creation, the key's other names do not replace it.
+            values = {name: value for name, value in values.items() if name not in ("id", "pk")}
             for name, value in values.items():
                 setattr(instance, name, value)
             # Only what was given is written, so that a worker's change to the rest is kept.

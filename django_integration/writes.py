@@ -12,8 +12,9 @@ from resultql.compiler import ir, mutations
 from resultql.compiler.semantics.scalars import meaning
 from resultql.compiler.semantics.types import Function
 from resultql.storage.batches import bounded, text_size
-from resultql.storage.changes import IF_NEW, IF_STORED, Change, Outcome
+from resultql.storage.changes import IF_NEW, IF_STORED, Change, Lifetime, Outcome
 
+from . import deadlines
 from .errors import database_errors, refusal
 from .lowering import Scope
 from .lowering.coercion import convert, plain
@@ -66,15 +67,26 @@ class Writer:
         changes = []
         for instance in instances:
             values = self.values(instance, self.fields, add=None if raw else True)
+            values |= self._loaded_derivations(instance) if raw else {}
             for name, value in values.items():
                 if isinstance(value, ir.Expr):
                     values[name] = _constant(name, value)
-            changes.append(Change(self.key_of(instance), values, IF_NEW))
+            changes.append(
+                Change(self.key_of(instance), values, IF_NEW, self._lifetime(instance, raw))
+            )
         made = list(map(bool, self.write(changes)))
         for instance, change, done in zip(instances, changes, made, strict=True):
             if done:
                 self._derive(instance, change.values)
         return list(zip(changes, made, strict=True))
+
+    def _lifetime(self, instance: Any, raw: bool) -> float | Lifetime:
+        """Only a fixture sets a deadline."""
+        return deadlines.lifetime_of(instance, self.table) if raw else Lifetime.UNCHANGED
+
+    def _loaded_derivations(self, instance: Any) -> Values:
+        """A fixture holds what a worker knew, which may be more than can be derived again."""
+        return {x: value for x, _ in self.schema.derivations if (value := getattr(instance, x))}
 
     def write(self, changes: Sequence[Change]) -> list[Outcome]:
         with database_errors:
@@ -122,7 +134,12 @@ class Writer:
                     stored = self.table.get(id, (name, source))
                 if stored and stored[source] == values[source]:
                     values[name] = stored[name]
-        if not self.update_rows({id: values}):
+        if raw and not any(isinstance(value, ir.Expr) for value in values.values()):
+            values |= self._loaded_derivations(instance)
+            found = any(self.write([Change(id, values, IF_STORED, self._lifetime(instance, raw))]))
+        else:
+            found = bool(self.update_rows({id: values}))
+        if not found:
             return False
         self._derive(instance, values)
         return True

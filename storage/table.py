@@ -1,6 +1,7 @@
 """Reading, writing and removing the records of one table by id."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import batched, compress
 
@@ -14,7 +15,7 @@ from .keys import Partition, home_of, in_steps
 from .layout import Layout
 from .reader import Reader
 from .receipts import Receipts
-from .record import Projection, Row, to_bytes
+from .record import Projection, Row, from_micros, to_bytes
 from .scanning import SCAN_STEP as SCAN_STEP
 from .scanning import scan_steps
 from .schema import GROUPS, VERSION, Schema
@@ -104,6 +105,21 @@ class Table:
         if reply[0] is not None:
             return projection.row(id, reply)
         return self.get(id, fields) if self._outdated(partitions) else None
+
+    def deadline(self, id: str) -> datetime | None:
+        """When the record will expire, or None for never. For one that has gone, it is now."""
+        match self.server.call(command("PEXPIRETIME", self.record_key(id))):
+            case -1:
+                return None
+            case -2:
+                return self.now(id)
+            case millis:
+                return from_micros(millis * 1000)
+
+    def now(self, id: str) -> datetime:
+        """By the clock of the server that holds this record."""
+        seconds, micros = self.server.call(Command(self.record_key(id), ("TIME",)))
+        return from_micros(int(seconds) * 1_000_000 + int(micros))
 
     def get_many(self, ids: Sequence[str], fields: tuple[str, ...] | None = None) -> dict[str, Row]:
         """Those of the records that exist, by id. Use `read` where they may not fit in memory."""

@@ -4,13 +4,15 @@ from typing import Any
 
 from django.core.management.commands import loaddata
 
+from ... import deadlines
 from ...base import StoredModel
 
 
 class Command(loaddata.Command):
     def save_obj(self, obj: Any) -> bool:
-        """Django ends by checking the tables of `models`, and fails if one is not there."""
-        saved = super().save_obj(obj)
-        if isinstance(obj.object, StoredModel):
-            self.models.discard(type(obj.object))
+        if not isinstance(obj.object, StoredModel):
+            return super().save_obj(obj)
+        saved = not deadlines.has_passed(obj.object) and super().save_obj(obj)
+        # Django ends by checking the tables of `models`, and fails if one is not there.
+        self.models.discard(type(obj.object))
         return saved

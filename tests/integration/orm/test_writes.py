@@ -194,6 +194,22 @@ def test_update_through_annotations(tasks):
     assert tasks.none().delete() == (0, {})
 
 
+@pytest.mark.parametrize("other", [{"id": 99}, {"id": "99"}, {"id": None}, {"pk": 99}])
+def test_a_row_is_stored_under_its_task_id_whatever_its_id(orm, other):
+    tasks = TaskResult.objects
+    assert tasks.create(**other, task_id="a").pk == "a"
+    tasks.bulk_create([TaskResult(task_id="b", **other)])
+    for _ in range(2):
+        tasks.update_or_create(task_id="c", defaults=other)
+    (numbered := TaskResult(task_id="d")).id = 99
+    numbered.save()
+    tasks.create(id="e")
+    assert set(tasks.in_bulk()) == set("abcde")
+    assert (
+        GroupResult.objects.create(group_id="g", **other).pk == GroupResult.objects.get().pk == "g"
+    )
+
+
 def test_update_or_create(tasks):
     options = {"defaults": {"worker": lambda: "again"}, "create_defaults": {"worker": "first"}}
     assert [tasks.update_or_create(pk="x", **options)[1] for _ in range(2)] == [True, False]
