@@ -8,6 +8,7 @@ from django.db.models.base import ModelState
 
 from resultql.compiler import ir
 
+from . import claims
 from .writes import Writer
 
 
@@ -81,6 +82,8 @@ class StoredModel(models.Model):
         # An instance that was never given a date of creation cannot be a whole stored row.
         is_new = vars(self).get("date_created", "deferred") is None
         must_insert = force_insert or (is_new and not must_update)
+        if self._state.adding and claims.is_queued(vars(self)) and not (raw or must_update):
+            must_insert = must_insert or writer.can_claim(self)
         fields = [each for each in writer.fields if not update_fields or each.name in update_fields]
         while must_insert or not writer.overwrite(self, fields, raw):
             if must_update:

@@ -1,6 +1,7 @@
 """A real QuerySet. Reads are Django's own; the methods here are those that would reach for SQL."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn, Self
 
@@ -9,6 +10,7 @@ from django.db import IntegrityError, models
 from django.db.models import signals
 from django.db.models.utils import resolve_callables
 
+from . import claims
 from .errors import database_errors, refusal
 from .lowering import Scope, Search
 from .query import ResultQuery
@@ -68,16 +70,22 @@ class ResultQuerySet[M: models.Model](models.QuerySet[M]):
     # Writes
 
     def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[M, bool]:
-        try:
-            return self.get(**kwargs), False
-        except self.model.DoesNotExist:
-            values = self._extract_model_params(defaults, **kwargs)  # type: ignore[attr-defined]
+        with suppress(self.model.DoesNotExist):
+            found = self.get(**kwargs)
+            if not self._stands_in(found, kwargs):
+                return found, False
+        values = self._extract_model_params(defaults, **kwargs)  # type: ignore[attr-defined]
         try:
             return self.create(**dict(resolve_callables(values))), True
         except IntegrityError:
             if winner := self.filter(**kwargs).first():
                 return winner, False
             raise
+
+    def _stands_in(self, found: Any, lookups: Any) -> bool:
+        """Whether a row that was asked for by id is only Celery's note that the task is queued."""
+        by_id = not lookups.keys().isdisjoint(("pk", "id", self.model._meta.pk.name))
+        return by_id and claims.is_queued(vars(found)) and Writer(self.model).can_claim(found)
 
     def update_or_create(
         self, defaults: Any = None, create_defaults: Any = None, **kwargs: Any
@@ -88,6 +96,9 @@ class ResultQuerySet[M: models.Model](models.QuerySet[M]):
             values = dict(resolve_callables(defaults or {}))
             # As on creation, the key's other names do not replace it.
             values = {name: value for name, value in values.items() if name not in ("id", "pk")}
+            if claims.is_queued(values) and Writer(self.model).can_claim(instance):
+                # It was meant to create the row of a task just sent, but a worker was quicker.
+                values = {name: values[name] for name in values.keys() - claims.OF_A_STATE}
             for name, value in values.items():
                 setattr(instance, name, value)
             # Only what was given is written, so that a worker's change to the rest is kept.
@@ -128,7 +139,8 @@ class ResultQuerySet[M: models.Model](models.QuerySet[M]):
         fields = self._writable(writer, update_fields or (), ValueError)
         if not (ignore_conflicts or update_conflicts):
             writer.require_free([writer.key_of(instance) for instance in instances])
-        taken = [change for change, made in writer.insert(instances) if not made]
+        inserts = writer.insert(instances, upsert=update_conflicts)
+        taken = [change for change, made in inserts if not made]
         if update_conflicts:
             writer.update_rows(
                 {each.id: {f.name: each.values[f.name] for f in fields} for each in taken}

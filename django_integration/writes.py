@@ -13,8 +13,10 @@ from resultql.compiler.semantics.scalars import meaning
 from resultql.compiler.semantics.types import Function
 from resultql.storage.batches import bounded, text_size
 from resultql.storage.changes import IF_NEW, IF_STORED, Change, Lifetime, Outcome
+from resultql.storage.table import INSERTED
 
-from . import deadlines
+from . import claims, deadlines
+from .conversions import as_values
 from .errors import database_errors, refusal
 from .lowering import Scope
 from .lowering.coercion import convert, plain
@@ -62,23 +64,39 @@ class Writer:
             for field in fields
         }
 
-    def insert(self, instances: Sequence[Any], raw: bool = False) -> list[tuple[Change, bool]]:
-        """Each change, with whether it was made. It is not if its id is taken."""
-        changes = []
-        for instance in instances:
-            values = self.values(instance, self.fields, add=None if raw else True)
-            values |= self._loaded_derivations(instance) if raw else {}
-            for name, value in values.items():
-                if isinstance(value, ir.Expr):
-                    values[name] = _constant(name, value)
-            changes.append(
-                Change(self.key_of(instance), values, IF_NEW, self._lifetime(instance, raw))
-            )
+    def insert(
+        self, instances: Sequence[Any], raw: bool = False, upsert: bool = False
+    ) -> list[tuple[Change, bool]]:
+        """Each change, with whether it was made. It is not if its id is taken.
+
+        The row that Celery has written for a task just sent does not count. See `claims.py`.
+        With `upsert`, a state other than PENDING is meant to replace that row's, so it does count.
+        """
+        changes = [self._insertion(instance, raw) for instance in instances]
         made = list(map(bool, self.write(changes)))
-        for instance, change, done in zip(instances, changes, made, strict=True):
-            if done:
+        refused: dict[str, Change] = {}
+        for change, done in zip(changes, made, strict=True):
+            if not (done or raw or (upsert and not claims.is_queued(change.values))):
+                refused.setdefault(change.id, change)
+        with database_errors:
+            claimed = claims.claim(self.table, refused)
+        for at, (instance, change) in enumerate(zip(instances, changes, strict=True)):
+            if made[at]:
                 self._derive(instance, change.values)
+            elif change.id in claimed and change is refused[change.id]:
+                made[at], row = True, claimed[change.id]
+                known = (field for field in self.model._meta.concrete_fields if field.name in row)
+                vars(instance).update(as_values(row, known))
         return list(zip(changes, made, strict=True))
+
+    def _insertion(self, instance: Any, raw: bool) -> Change:
+        values = self.values(instance, self.fields, add=None if raw else True)
+        for name, value in values.items():
+            if isinstance(value, ir.Expr):
+                values[name] = _constant(name, value)
+        values |= self._loaded_derivations(instance) if raw else {}
+        values[INSERTED.name] = "1"
+        return Change(self.key_of(instance), values, IF_NEW, self._lifetime(instance, raw))
 
     def _lifetime(self, instance: Any, raw: bool) -> float | Lifetime:
         """Only a fixture sets a deadline."""
@@ -98,11 +116,16 @@ class Writer:
     def require_free(self, ids: Sequence[str]) -> None:
         """There is no rollback, so a clash that can be foreseen is raised before any write."""
         with database_errors:
-            taken = set(self.table.get_many(ids, ()))
+            taken = {id for id, free in claims.claimable(self.table, ids).items() if not free}
         for id in ids:
             if id in taken:
                 raise self.duplicate(id)
             taken.add(id)
+
+    def can_claim(self, instance: Any) -> bool:
+        """Whether the instance's id has a row that an insert would claim."""
+        with database_errors:
+            return any(claims.claimable(self.table, [self.key_of(instance)]).values())
 
     def duplicate(self, id: str) -> IntegrityError:
         return IntegrityError(

@@ -1,6 +1,7 @@
 """Reading, writing and removing the records of one table by id."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import batched, compress
@@ -18,7 +19,7 @@ from .receipts import Receipts
 from .record import Projection, Row, from_micros, to_bytes
 from .scanning import SCAN_STEP as SCAN_STEP
 from .scanning import scan_steps
-from .schema import GROUPS, VERSION, Schema
+from .schema import GROUPS, VERSION, Field, Schema
 from .scripts import Command, Script, command
 from .server import Server
 from .writers import Writer
@@ -30,6 +31,10 @@ CLUSTER_PARTITIONS = 16
 REMOVE_STEP = 32
 PIPELINE, GET_MANY_ROWS = 500, 4000
 
+# Marks a record that a program has inserted, as opposed to one that only Celery has written. It is
+# read only by name, and no query sees it.
+INSERTED = Field("_inserted", "in")
+
 ANY_VERSION, NO_RECORD = "", "missing"
 OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
@@ -37,6 +42,7 @@ OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 class Table:
     def __init__(self, server: Server, schema: Schema) -> None:
         self.server, self.schema, self.config = server, schema, server.config
+        self._record = replace(schema, fields=(*schema.fields, INSERTED))
         self._partitions: list[Partition] = []
         self._writers: list[Writer] = []  # for each partition
         self._projections: dict[tuple[str, ...] | None, Projection] = {}
@@ -92,7 +98,7 @@ class Table:
         """The version comes first: every record has one, so it tells whether there is a record."""
         if (known := self._projections.get(fields)) is None:
             names = self.schema.by_name if fields is None else fields
-            stored = (self.schema.by_name[name] for name in names if name != self.schema.key)
+            stored = (self._record.by_name[name] for name in names if name != self.schema.key)
             known = Projection(self.schema.key, list(dict.fromkeys((VERSION, *stored))))
             self._projections[fields] = known
         return known
@@ -153,7 +159,7 @@ class Table:
 
     def write(self, change: Change) -> Outcome:
         """Like every write and removal, it takes effect once even if a reply is lost."""
-        packed = change.packed(self.schema)
+        packed = change.packed(self._record)
         while (reply := self._receipts.run((self._writer(change.id).one(packed),))[0]) is None:
             self.create()
         self._advance_backfill(1)
@@ -164,7 +170,7 @@ class Table:
 
         Those of one id keep their order, unless a fault makes Redis refuse only the earlier one.
         """
-        packed = [change.packed(self.schema) for change in changes]
+        packed = [change.packed(self._record) for change in changes]
         outcomes: dict[int, Outcome] = {}
         for pending in bounded(range(len(packed)), PIPELINE, lambda at: len(packed[at])):
             while pending:
