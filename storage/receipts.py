@@ -15,8 +15,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from secrets import token_hex
 
+from .errors import StoreFull
 from .keys import STALE
-from .scripts import Command
+from .scripts import Command, command
 from .server import Server
 from .topology import socket_timeout
 
@@ -35,6 +36,13 @@ class Session:
         self._number = max(self._number + 1, time.time_ns())
         arguments = (*call.arguments, self._name, b"%020d" % self._number, lifetime)
         return Command(call.key, arguments, call.source)
+
+    def recorded_reply(self, server: Server, call: Command) -> bytes | None:
+        """What the session's last call replied, if it has run."""
+        stem = call.key.removesuffix(b"layout")  # a script's first key is its partition's layout
+        receipt: bytes = server.call(command("GET", stem + b"receipt:" + self._name)) or b""
+        number = b"%020d" % self._number
+        return receipt.removeprefix(number) if receipt.startswith(number) else None
 
 
 class Receipts:
@@ -62,7 +70,15 @@ class Receipts:
                 session = Session()
             sessions.append((session, idle))
             numbered.append(session.numbered(call, lifetime))
-        replies = [None if reply == STALE else reply for reply in self._server.run(numbered)]
+        try:
+            replies = [None if reply == STALE else reply for reply in self._server.run(numbered)]
+        except StoreFull:
+            # A full server refuses a script before it starts, even one whose first try has run.
+            replies = []
+            for (session, _), call in zip(sessions, calls, strict=True):
+                if (recorded := session.recorded_reply(self._server, call)) is None:
+                    raise
+                replies.append(recorded)
         for (session, idle), reply in zip(sessions, replies, strict=True):
             if reply is not None:  # otherwise a copy of this process may be using the session too
                 idle.append(session)

@@ -14,12 +14,11 @@ class Proxy(socketserver.ThreadingTCPServer):
     That returns the bytes of the reply, or None to break the connection.
     """
 
-    daemon_threads = True
-
     def __init__(self, server):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.upstream = ("127.0.0.1", server.port)
         self.url = f"redis://127.0.0.1:{self.server_address[1]}/0"
+        self.clients = []
         self.intercept = lambda command, forward: forward()
 
     def __enter__(self):
@@ -28,11 +27,15 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def __exit__(self, *exception):
         self.shutdown()
+        for client in self.clients:
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
         self.server_close()
 
 
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
+        self.server.clients.append(self.request)
         commands = hiredis.Reader()
         with suppress(OSError), socket.create_connection(self.server.upstream) as self.redis:
             while data := self.request.recv(65536):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from multiprocessing import get_context
 
 import pytest
+from django.db import OperationalError
 from django.db.models import F
 
 from resultql.django_integration.models import TaskResult
@@ -121,6 +122,17 @@ def test_a_full_server_counts_its_deletes(store, proxy, proxied, client):
             assert results.all().delete()[0] == 3
     finally:
         client.config_set("maxmemory", 0)
+
+
+def test_a_write_that_filled_the_server_is_not_reported_as_refused(proxy, proxied, client):
+    try:
+        with losing_a_reply(proxy, lambda: client.config_set("maxmemory", 1)):
+            results.create(task_id="a")
+        with pytest.raises(OperationalError, match="out of memory"):
+            results.create(task_id="b")
+    finally:
+        client.config_set("maxmemory", 0)
+    assert stored_ids() == {"a"}
 
 
 def test_a_writer_keeps_one_receipt_that_expires(store, client):
