@@ -13,7 +13,8 @@ def memory_below(megabytes):
     tracemalloc.start()
     try:
         yield
-        assert tracemalloc.get_traced_memory()[1] < megabytes * MEGABYTE
+        peak = tracemalloc.get_traced_memory()[1] / MEGABYTE
+        assert peak < megabytes, f"The peak was {peak:.0f} MB."
     finally:
         tracemalloc.stop()
 
