@@ -61,7 +61,7 @@ def test_deleting_logs_each_row(admin, orm):
     assert {entry.object_id for entry in LogEntry.objects.all()} == {"a", "c"}
 
 
-def test_deleting_everything_that_was_counted(admin, orm):
+def test_deleting_everything_that_was_counted(admin, orm, request):
     load(orm, [task("kept"), *(task(f"t{n}", status="FAILURE") for n in range(1500))])
     url, built = f"{TASKS}?status=FAILURE", []
 
@@ -69,6 +69,7 @@ def test_deleting_everything_that_was_counted(admin, orm):
         built.append(instance)
 
     post_init.connect(count, TaskResult)
+    request.addfinalizer(lambda: post_init.disconnect(count, TaskResult))
     question = choose(admin, "delete_selected", ["t1"], url, everything=True)
     assert "Delete 1,500 task results?" in text(question)
     assert "and 1,480 more" in text(question)
