@@ -42,7 +42,7 @@ OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 class Table:
     def __init__(self, server: Server, schema: Schema) -> None:
         self.server, self.schema, self.config = server, schema, server.config
-        self._record = replace(schema, fields=(*schema.fields, INSERTED))
+        self._record = replace(schema, internal=(*schema.internal, INSERTED))
         self._partitions: list[Partition] = []
         self._writers: list[Writer] = []  # for each partition
         self._projections: dict[tuple[str, ...] | None, Projection] = {}
