@@ -3,9 +3,6 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
-
-RETRY_AFTER = 0.001  # seconds
 
 
 class CutOff(KeyboardInterrupt):
@@ -17,12 +14,8 @@ def time_limit(seconds: float) -> Iterator[None]:
     """Raises `CutOff` in the block after this long. Zero means no limit."""
     expired = False
 
-    def expire(_: int, frame: FrameType | None) -> None:
+    def expire(*_: object) -> None:
         nonlocal expired
-        # hiredis crashes the process if a signal handler raises while it packs a command.
-        if frame and "pack_command" in frame.f_code.co_names:
-            signal.setitimer(signal.ITIMER_REAL, RETRY_AFTER)
-            return
         expired = True
         raise CutOff
 

@@ -42,6 +42,8 @@ MOVING = (exceptions.AskError, exceptions.TryAgainError)
 # Another client's script is running, or a new primary has no replica yet.
 PASSING = ("BUSY ", "NOREPLICAS ")
 
+_TEXT = (bytes, str)
+
 FIRST_PAUSE, LONGEST_PAUSE, SHORTEST_TIMEOUT = 0.01, 0.25, 0.5  # seconds
 
 
@@ -262,10 +264,16 @@ def _timeout(seconds_left: float | None) -> float | None:
     return None if seconds_left is None else max(seconds_left / 2, SHORTEST_TIMEOUT)
 
 
+def _packed(command: Command) -> bytes:
+    """hiredis crashes if a signal's handler raises while it is turning a number into text."""
+    arguments = [x if isinstance(x, _TEXT) else str(x) for x in command.arguments]
+    return pack_command(tuple(arguments))
+
+
 def _send(
     node: Node, commands: Sequence[Command], timeout: float | None
 ) -> tuple[Node, Connection | Exception, int]:
-    packed = b"".join([pack_command(each.arguments) for each in commands])  # type: ignore[arg-type]
+    packed = b"".join(map(_packed, commands))
     try:
         connection = node.borrow(timeout)
         connection.send_packed_command((packed,), False)
