@@ -1,7 +1,6 @@
 """Actions on a selection. Each has its own permission, and asks first."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
@@ -20,6 +19,7 @@ from kombu.exceptions import OperationalError as BrokerError
 from resultql.celery_integration.export import csv_lines, json_lines
 from resultql.celery_integration.rerun import CannotRerun, rerun
 from resultql.django_integration.conf import get_store
+from resultql.storage.batches import bounded
 from resultql.storage.schema import READY_STATES
 
 from .changelist import without_payloads
@@ -181,7 +181,7 @@ def _export(
         return selection.ask(_("Export"), question)
     columns = [field.name for field in opts.fields]
     lines = write(selection.rows.values(*columns).iterator(), columns)
-    chunks = ("".join(some).encode() for some in batched(lines, EXPORT_STEP))
+    chunks = ("".join(some).encode() for some in bounded(lines, EXPORT_STEP, len))
     return StreamingHttpResponse(
         _asynchronous(chunks) if isinstance(selection.request, ASGIRequest) else chunks,
         content_type=f"{content_type}; charset=utf-8",
