@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from resultql.compiler import engine, ir
-from resultql.compiler.backends.columns.blocks import cache
 from resultql.compiler.execution.operators import Overrun, Plan, run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
+from resultql.storage.block_cache import cache
 from resultql.storage.store import Store
 
 PATIENT_BUDGET = 30_000  # rows that a forced walk may visit, well past where it would give up
@@ -18,11 +18,6 @@ PATIENT_BUDGET = 30_000  # rows that a forced walk may visit, well past where it
 def empty_cache() -> None:
     """Leave the process as cold as a new one."""
     cache.clear()
-
-
-def forget_searches() -> None:
-    """Keep the cached columns, but not the rows that earlier searches of text matched."""
-    cache.forget_memos()
 
 
 @contextmanager

@@ -398,10 +398,8 @@ def delete(t: Trial) -> Any:
 
 
 def cleanup(t: Trial) -> Any:
-    t.app.conf.result_expires = timezone.now() - t.data.ago(29)
-    backend = type(t.app.backend)(app=t.app)
     with t.timed():
-        backend.cleanup()
+        t.results.model.objects.delete_expired(timezone.now() - t.data.ago(29))
     return [t.results.filter(SUCCEEDED, x).count() for x in (days(t, 31, 29), days(t, 28.9, 28))]
 
 

@@ -14,7 +14,7 @@ from django.core.management import call_command
 from django.db import NotSupportedError
 from django.db.models import F
 
-from resultql.compiler.backends.columns import blocks
+from resultql.storage.ledger import BLOCK_ROWS
 
 from .dataset import Dataset
 from .internals import empty_cache
@@ -131,7 +131,7 @@ def _allowed(operation: Operation, cutoff: float) -> float:
 def _written_row() -> Any:
     """One in the newest full block, as the very newest may be nearly empty and quick to fetch."""
     ids = _trial.results.values_list("task_id", flat=True)
-    return _trial.results.filter(task_id=ids[min(blocks.BLOCK_ROWS, _trial.data.size // 2)])
+    return _trial.results.filter(task_id=ids[min(BLOCK_ROWS, _trial.data.size // 2)])
 
 
 def _write() -> None:

@@ -82,7 +82,7 @@ class Codec:
                 text = data if isinstance(data, str) else data.decode(self._encoding)
         except Exception as error:  # a serializer may raise anything
             raise EncodeError(error) from error
-        return Payload(_unescaped(text) if self._type == JSON else text, self._type, self._encoding)
+        return Payload(unescaped(text) if self._type == JSON else text, self._type, self._encoding)
 
     @cached_property
     def childless(self) -> str:
@@ -106,9 +106,7 @@ class Codec:
 
 
 def to_json(value: Any, **options: Any) -> str:
-    return _unescaped(
-        kombu_json.dumps(value, **options) if options else _JSON_ENCODER.encode(value)
-    )
+    return unescaped(kombu_json.dumps(value, **options) if options else _JSON_ENCODER.encode(value))
 
 
 def from_json(text: str | None) -> Any:
@@ -153,7 +151,7 @@ def _readable_bytes(stored: bytes, content_type: str | None) -> str:
             return summary
         return _pretty(msgspec.json.encode(msgspec.msgpack.decode(data)).decode())
     if len(data) > MAX_READABLE_BYTES:
-        return _unescaped(data[:MAX_READABLE_BYTES].decode(errors="replace")) + "… (cut)"
+        return unescaped(data[:MAX_READABLE_BYTES].decode(errors="replace")) + "… (cut)"
     try:
         return _pretty(data.decode())
     except UnicodeDecodeError:
@@ -170,7 +168,7 @@ def _pretty(text: str) -> str:
         return text
     if not isinstance(value, str) or not value:
         # Formatting the text, not the value, keeps each number as it was written.
-        value = _unescaped(_indented(text, value))
+        value = unescaped(_indented(text, value))
     return str(value.encode(errors="backslashreplace").decode())
 
 
@@ -197,7 +195,7 @@ def _unframe(data: bytes) -> tuple[str | None, bytes]:
     return method.decode(), body
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     r"""The same JSON with 日本 for \u65e5\u672c, so that it can be read and searched."""
     if "\\u" not in text:
         return text

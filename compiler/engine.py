@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from itertools import dropwhile
+from itertools import chain, islice
 from operator import itemgetter
 
 from resultql.storage.errors import Stale
@@ -17,12 +17,10 @@ from . import ir
 from .execution import explanation
 from .execution.operators import Overrun, Plan, run_plainly
 from .optimizer.rewrites import rewrite
-from .planner import Planner, Source
-from .semantics import evaluator
+from .planner import Planner
 
 slow_query_log = logging.getLogger("resultql.slow_query")
 
-SHORT_SLICE = 10_000
 RESTARTS = 5  # after an index was replaced, or Redis moved, under a running query
 
 
@@ -62,8 +60,12 @@ def is_recording() -> bool:
 
 
 def execute(store: Store, query: ir.Relation) -> list[Row]:
-    started = time.perf_counter()
-    plan, rows = _attempt(Planner(store), rewrite(query), lambda plan: list(run_plainly(plan)))
+    started, query = time.perf_counter(), rewrite(query)
+
+    def run(planner: Planner) -> tuple[Plan, list[Row]]:
+        return (plan := planner.plan(query)), list(run_plainly(plan))
+
+    plan, rows = _attempt(Planner(store), run)
     trace = _record(plan, len(rows), started)
     if 0 < store.config.slow_query <= trace.seconds:
         slow_query_log.warning("A query took %.2f s:\n%s", trace.seconds, trace.plan)
@@ -71,21 +73,24 @@ def execute(store: Store, query: ir.Relation) -> list[Row]:
 
 
 def stream(store: Store, query: ir.Relation) -> Iterator[Row]:
-    """The same rows as they are read. A short slice, groups or a DISTINCT are read whole first."""
-    query = rewrite(query)
-    if isinstance(query, ir.Limit) and (query.count is None or query.count > SHORT_SLICE):
-        yield from evaluator.apply(query, [stream(store, query.input)])
-        return
-    rows = query.input if isinstance(query, ir.Project) else query
-    source = Source.of(rows)
-    if not source or isinstance(rows, ir.Limit):
+    """The same rows, each read as it is wanted. Groups and set operations are read whole first."""
+    started, query = time.perf_counter(), rewrite(query)
+
+    def begin(planner: Planner) -> tuple[Plan, Iterator[Row]] | None:
+        """Once there is a first row, the ids are all known and no assumption can fail."""
+        if not (plan := planner.plan_stream(query)):
+            return None
+        rows = iter(run_plainly(plan))
+        return plan, chain(list(islice(rows, 1)), rows)
+
+    if not (begun := _attempt(Planner(store), begin)):
         yield from execute(store, query)
-    elif isinstance(query, ir.Project):
-        needed = {column.name for _, expr in query.columns for column in expr.columns}
-        found = _resumable(store, source, needed)
-        yield from found if query.only_picks else evaluator.apply(query, [found])
-    else:
-        yield from _resumable(store, source, set(query.output))
+        return
+    (plan, rows), count = begun, 0
+    for row in rows:
+        count += 1
+        yield row
+    _record(plan, count, started)
 
 
 def explain(
@@ -99,59 +104,29 @@ def explain(
     if format.lower() not in ("text", "json"):
         raise ValueError(f"{format!r} is not a format for plans. Use 'text' or 'json'.")
     rewritten = rewrite(query)
-    planner = Planner(store, choose=itemgetter(0) if verbose else None)
-    plan, actual = _attempt(planner, rewritten, explanation.analyze if analyze else lambda _: None)
-    report = explanation.Report(plan, actual, (query, rewritten) if verbose else None)
+
+    def run(planner: Planner) -> explanation.Report:
+        plan = planner.plan(rewritten)
+        actuals = explanation.analyze(plan) if analyze else None
+        return explanation.Report(plan, actuals, (query, rewritten) if verbose else None)
+
+    report = _attempt(Planner(store, choose=itemgetter(0) if verbose else None), run)
     return report.json() if format.lower() == "json" else report.text()
 
 
-def _attempt[T](planner: Planner, query: ir.Relation, run: Callable[[Plan], T]) -> tuple[Plan, T]:
-    """Plan and run, and start again if the ground shifts or a hopeful plan does not pay off."""
+def _attempt[T](planner: Planner, run: Callable[[Planner], T]) -> T:
+    """Plan and run, and start again if an index was replaced or an assumption failed."""
     restarts = 0
     while True:
         try:
-            plan = planner.plan(query)
-            return plan, run(plan)
-        except Overrun:
-            planner = replace(planner, cautious=True)
+            return run(planner)
+        except Overrun as overrun:
+            assert overrun.assumption not in planner.distrusted
+            planner = replace(planner, distrusted=planner.distrusted | {overrun.assumption})
         except Stale:
             if (restarts := restarts + 1) > RESTARTS:
                 raise
             planner.store.forget_partitions()
-
-
-def _resumable(store: Store, source: Source, needed: set[str]) -> Iterator[Row]:
-    """Rows from an index come in a total order, so that its successor can carry on from there."""
-    started, scan, schema = time.perf_counter(), source.scan, source.scan.schema
-    rows: ir.Relation = ir.Filter(scan, source.predicate)
-    order = source.order or (ir.SortKey(scan.column(schema.order), descending=True),)
-    order = (*order, ir.SortKey(scan.column(schema.key), order[-1].descending))
-    needed = needed | {column.name for key in order for column in key.expr.columns}
-    last, count, restarts = None, 0, 0
-    ordered = bool(source.order)
-
-    def already_yielded(row: Row) -> bool:
-        return evaluator.sort([row, resumed_after], order)[0] is row
-
-    while True:
-        try:
-            plan = Planner(store).plan(ir.Sort(rows, order) if ordered else rows, needed)
-            if not ordered and any(step.reads_index for step in plan.walk()):
-                ordered = True
-                continue
-            remaining = run_plainly(plan)
-            if last is not None:
-                resumed_after = last
-                remaining = dropwhile(already_yielded, remaining)
-            for last in remaining:
-                count += 1
-                yield last
-            _record(plan, count, started)
-            return
-        except Stale:
-            if (restarts := restarts + 1) > RESTARTS or (count and not ordered):
-                raise
-            store.forget_partitions()
 
 
 def _record(plan: Plan, rows: int, started: float) -> Trace:

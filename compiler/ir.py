@@ -14,7 +14,7 @@ Nodes are frozen, and check their operands when built, so an ill-typed tree cann
 Predicates follow SQL: they are true, false or null, and a filter keeps only the true.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from enum import Enum
@@ -38,6 +38,7 @@ class Expr(Node):
     type: Type = field(init=False, repr=False, compare=False)
     columns: frozenset[Column] = field(init=False, repr=False, compare=False)  # that it reads
     depth: int = field(init=False, repr=False, compare=False)
+    size: int = field(init=False, repr=False, compare=False)  # in nodes
 
     def __post_init__(self) -> None:
         operands: list[Any] = self.children()
@@ -45,7 +46,8 @@ class Expr(Node):
         if depth > MAX_DEPTH:
             raise TooLarge(f"The query is nested more than {MAX_DEPTH} levels deep.")
         columns = frozenset().union(*[operand.columns for operand in operands])
-        vars(self).update(type=self._check(), columns=columns, depth=depth)
+        size = 1 + sum([operand.size for operand in operands])
+        vars(self).update(type=self._check(), columns=columns, depth=depth, size=size)
 
     def _check(self) -> Type:
         """The node's type. Raises IllTyped if it has none."""
@@ -66,7 +68,7 @@ class Column(Expr):
     declared: Type
 
     def __post_init__(self) -> None:
-        vars(self).update(type=self.declared, columns=frozenset({self}), depth=1)
+        vars(self).update(type=self.declared, columns=frozenset({self}), depth=1, size=1)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -83,7 +85,9 @@ class Literal(Expr):
             raise IllTyped(f"{self.value!r} is not of type {self.declared}.")
         kind = self.declared if actual is Type.NULL else actual
         value = self.value.astimezone(UTC) if actual is Type.TIMESTAMP else self.value
-        vars(self).update(value=value, declared=kind, type=kind, columns=frozenset(), depth=1)
+        vars(self).update(
+            value=value, declared=kind, type=kind, columns=frozenset(), depth=1, size=1
+        )
 
 
 TRUE, FALSE, UNKNOWN = Literal(True), Literal(False), Literal(None, Type.BOOLEAN)
@@ -283,6 +287,12 @@ class Measure(Node):
 
 type Named = tuple[tuple[str, Expr], ...]
 
+
+def names_read(parts: Iterable[Expr | SortKey]) -> frozenset[str]:
+    exprs = (part.expr if isinstance(part, SortKey) else part for part in parts)
+    return frozenset([column.name for expr in exprs for column in expr.columns])
+
+
 # Relations
 
 
@@ -292,6 +302,11 @@ class Relation(Node):
     def output(self) -> Mapping[str, Column]:
         """The columns of its rows, in order."""
         raise NotImplementedError
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        """Those that it evaluates for each row of its input."""
+        return ()
 
 
 def _columns(named: Iterable[tuple[str, Expr | Measure]]) -> dict[str, Column]:
@@ -342,9 +357,9 @@ class Unary(Relation):
     def output(self) -> Mapping[str, Column]:
         return self.input.output
 
-    def _bind(self, exprs: Iterable[Expr]) -> None:
+    def __post_init__(self) -> None:
         available = self.input.output
-        for expr in exprs:
+        for expr in self.expressions:
             for column in expr.columns:
                 if column.name not in available or available[column.name].type is not column.type:
                     raise IllTyped(f"There is no {column.type} column {column.name!r} here.")
@@ -356,7 +371,11 @@ class Filter(Unary):
 
     def __post_init__(self) -> None:
         _require(self.predicate, Type.BOOLEAN)
-        self._bind([self.predicate])
+        super().__post_init__()
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return (self.predicate,)
 
 
 @dataclass(frozen=True)
@@ -364,8 +383,12 @@ class Project(Unary):
     columns: Named
 
     def __post_init__(self) -> None:
-        self._bind([expr for _, expr in self.columns])
+        super().__post_init__()
         vars(self).update(output=_columns(self.columns))
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return [expr for _, expr in self.columns]
 
     @property
     def only_picks(self) -> bool:
@@ -381,9 +404,13 @@ class Aggregate(Unary):
     measures: tuple[tuple[str, Measure], ...]
 
     def __post_init__(self) -> None:
-        self._bind([expr for _, expr in self.keys])
-        self._bind([expr for _, each in self.measures for expr in (each.argument, each.where)])
+        super().__post_init__()
         vars(self).update(output=_columns((*self.keys, *self.measures)))
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        measured = (expr for _, each in self.measures for expr in (each.argument, each.where))
+        return [*(expr for _, expr in self.keys), *measured]
 
 
 @dataclass(frozen=True)
@@ -392,16 +419,18 @@ class Distinct(Unary):
 
     on: tuple[Expr, ...] = ()
 
-    def __post_init__(self) -> None:
-        self._bind(self.on)
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return self.on or tuple(self.output.values())
 
 
 @dataclass(frozen=True)
 class Sort(Unary):
     keys: tuple[SortKey, ...]
 
-    def __post_init__(self) -> None:
-        self._bind([key.expr for key in self.keys])
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return [key.expr for key in self.keys]
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,9 @@ def shortfall(table: Table) -> str | None:
         elif (kept := [_design(index) for index in stored.indexes]) != wanted:
             if all(index in kept for index in wanted):
                 return "writes keep up an index that these settings do not use"
-            return "the indexes were built for another DRIVER, SEARCH or TAGS"
+            return (
+                "the indexes were built for another DRIVER, SEARCH or TAGS, or an earlier release"
+            )
     return None
 
 

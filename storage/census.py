@@ -7,9 +7,10 @@ from typing import Any
 
 from . import layout
 from .errors import Refused, Stale
+from .journal import Position
 from .keys import Partition
 from .layout import Layout, Ledger
-from .ledger import NULL, Window, code_and_count
+from .ledger import NULL, Located, Window, code_and_count
 from .record import to_bytes, to_text
 from .scripts import Argument, Script
 from .table import Table
@@ -24,22 +25,28 @@ type Wanted = Mapping[str, Collection[str] | None]  # by tag alias, some values 
 
 @dataclass
 class Census:
-    """One partition. All but the layout describe its complete ledger, if it has one."""
+    """One partition. What follows `ledger` describes that, its complete ledger, if it has one."""
 
     partition: Partition
     layout: Layout | None = None
+    position: Position | None = None  # the end of the journal
     ledger: Ledger | None = None
+    atomic: bool = True  # False if a dictionary was too large to read in one step
     now: int = 0  # by Redis's clock, in milliseconds
     overdue: bool = False  # the counts and sets may still hold expired rows
     rows: int = 0
     extent: Window | None = None
     windows: Sequence[int] = ()
-    counts: dict[str, dict[str | None, int]] = field(default_factory=dict)  # by alias and value
-    codes: dict[str, dict[str, int]] = field(default_factory=dict)
+    # Rows by alias and value. A value stays, with no rows, for a minute after its last has gone.
+    counts: dict[str, dict[str | None, int]] = field(default_factory=dict)
 
 
 def take_census(table: Table, windows: Sequence[Window], tags: Wanted) -> list[Census]:
     found = _ask(table, windows, tags)
+    if any(x.layout and x.layout.indexes and not x.layout.indexes[0].complete for x in found):
+        with suppress(Refused):  # a user who may not write still gets right answers
+            table.finish_backfill()
+            found = _ask(table, windows, tags)
     if overdue := [each for each in found if each.overdue]:
         with suppress(Refused):  # a user who may not write still gets right answers
             steps = [SWEEP(each.partition.script_keys) for each in overdue] * SWEEP_STEPS
@@ -73,12 +80,15 @@ def _ask(table: Table, windows: Sequence[Window], tags: Wanted) -> list[Census]:
 def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, bytes]:
     """Returns the cursor of each dictionary that has more to read."""
     if census.ledger:
-        if reply[1:2] != [census.ledger.name.encode()]:
+        if reply[2:3] != [census.ledger.name.encode()]:
             raise Stale("An index was replaced while it was being read.")
+        census.atomic = False
     elif reply:
         census.layout = layout.decode(reply[0])
-        if len(reply) > 1:
-            name, census.now, overdue, census.rows, first, last, census.windows = reply[1:-1]
+        if indexes := census.layout.indexes:
+            census.position = Position(Located(census.partition, indexes[0]), reply[1])
+        if len(reply) > 2:
+            name, census.now, overdue, census.rows, first, last, census.windows = reply[2:-1]
             ledgers = (each for each in census.layout.indexes if isinstance(each, Ledger))
             census.ledger = next(each for each in ledgers if each.name == name.decode())
             census.overdue = overdue > 0
@@ -87,14 +97,10 @@ def _absorb(census: Census, aliases: list[str], reply: list[Any]) -> dict[str, b
         return {}
     cursors = {}
     for alias, (cursor, values, entries) in zip(aliases, reply[-1], strict=True):
-        counted, coded = census.counts.setdefault(alias, {}), census.codes.setdefault(alias, {})
+        counts = census.counts.setdefault(alias, {})
         for stored, entry in zip(values, entries, strict=True):
-            code, count = code_and_count(entry or b"0")
-            if stored == NULL:
-                counted[None] = count
-            elif count:
-                value = to_text(stored)
-                counted[value], coded[value] = count, code
+            if entry is not None:
+                counts[None if stored == NULL else to_text(stored)] = code_and_count(entry)[1]
         if cursor != b"0":
             cursors[alias] = cursor
     return cursors

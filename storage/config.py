@@ -36,6 +36,7 @@ class Config:
     capture_arguments: bool = True
     max_result_bytes: int = 64 * 2**20
     slow_query: float = 1.0
+    column_cache_bytes: int = 256 * 2**20
 
     @classmethod
     def parse(cls, settings: object, **fallbacks: Any) -> Self:
@@ -146,4 +147,5 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "CAPTURE_ARGUMENTS": _flag,
     "MAX_RESULT_BYTES": _whole(500 * 2**20),
     "SLOW_QUERY": _seconds,
+    "COLUMN_CACHE_BYTES": _whole(2**40),
 }

@@ -15,6 +15,7 @@ from .errors import NewerFormat
 from .schema import Role, Schema
 
 FORMAT = 1
+JOURNAL_LENGTH = 10_000  # A partition's journal has at least this many entries, and not many more.
 
 # By table: how its markers' names start and which tags they spell, and which fields get trigrams.
 MARKERS = {

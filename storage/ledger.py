@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from itertools import batched, chain, groupby
 from typing import Any
 
 from .errors import Stale
 from .keys import Partition
 from .layout import Index, Ledger
-from .record import to_bytes
+from .record import to_bytes, to_text
 from .scripts import Command, Script, command
 from .server import Pending
 from .table import Table
@@ -16,6 +17,9 @@ WALK, COUNT, IDS = Script("walk"), Script("count"), Script("ids")
 INTERSECT = Script("intersect")
 
 PAGE_ROWS, BLOCK_PAGES = 128, 128
+BLOCK_ROWS = BLOCK_PAGES * PAGE_ROWS
+PARTITION_PLACES = 2**48  # A row's address is its partition's number times this, plus its place.
+ID_PAGES = 32  # in one script call
 MARK, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
 
 type Window = tuple[int, int]  # scores, both inclusive
@@ -99,12 +103,34 @@ class LedgerKeys(Located):
     def block_version(self, block: int) -> Command:
         return command("HGET", self.stem + b"blocks", block)
 
-    def pages(self, numbers: Iterable[int], text: str | None = None) -> Command:
-        """These pages of a text column, or of the fixed-width one."""
-        stem = self.stem + (b"x:%s:" % text.encode() if text else b"c:")
-        return command("MGET", *[b"%s%d" % (stem, number) for number in numbers])
+    def pages(self, numbers: Iterable[int], columns: Sequence[str] = ("",)) -> Command:
+        """Each page's string of each text column. The empty alias stands for the cells."""
+        stems = [self.stem + (b"x:%s:" % alias.encode() if alias else b"c:") for alias in columns]
+        return command("MGET", *[b"%s%d" % (stem, number) for number in numbers for stem in stems])
+
+    def values(self, alias: str, codes: Iterable[int]) -> Command:
+        """The value that each code of a tag stands for."""
+        return command("HMGET", self.stem + b"values", *[f"{alias}:{code}" for code in codes])
+
+    def address(self, place: int) -> int:
+        return self.partition.number * PARTITION_PLACES + place
 
     def ids(self, slots: Iterable[tuple[int, bytes]]) -> Command:
         """The id, or None, for each of some pages' slots."""
         pairs = (part for pair in slots for part in pair)
         return IDS(self.partition.script_keys, self.stem, *pairs)
+
+
+def ids_at(
+    table: Table, ledgers: Sequence[LedgerKeys], addresses: Sequence[int]
+) -> list[str | None]:
+    """The id at each address, or None if that row has since been removed."""
+    ordered, requests = sorted(addresses), []
+    for partition, there in groupby(ordered, lambda address: address // PARTITION_PLACES):
+        pages = groupby(there, lambda address: address % PARTITION_PLACES // PAGE_ROWS)
+        slots = ((page, bytes(address % PAGE_ROWS for address in on)) for page, on in pages)
+        keys = ledgers[partition]
+        requests += [(keys, keys.ids(some)) for some in batched(slots, ID_PAGES)]
+    replies = read(table, requests) if requests else []
+    found = dict(zip(ordered, chain.from_iterable(replies), strict=True))
+    return [None if (id := found[address]) is None else to_text(id) for address in addresses]

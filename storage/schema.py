@@ -22,7 +22,7 @@ class Role(Enum):
     KEY = auto()  # the primary key: part of the record's name
     TAG = auto()  # text with few distinct values: coded, counted, and a sorted set per value
     NUMBER = auto()  # a date or an integer with a column of its own
-    SEARCHED = auto()  # text with a column of its own
+    SEARCHED = auto()  # a column of its text as the record has it
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,9 @@ def exception_in(traceback: str) -> str | None:
 
 
 _SHARED = (
-    Field("content_type", "ct", nullable=False, usual="application/json"),
-    Field("content_encoding", "ce", nullable=False, usual="utf-8"),
-    Field("result", "r"),
+    Field("content_type", "ct", role=Role.SEARCHED, nullable=False, usual="application/json"),
+    Field("content_encoding", "ce", role=Role.SEARCHED, nullable=False, usual="utf-8"),
+    Field("result", "r", role=Role.SEARCHED),
     Field("date_created", "c", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
     Field("date_done", "d", Kind.TIMESTAMP, Role.NUMBER, nullable=False),
 )
@@ -125,13 +125,13 @@ TASKS = Schema(
         Field("task_kwargs", "k", role=Role.SEARCHED),
         Field("parent_id", "pi", role=Role.SEARCHED),
         Field("group_id", "gi", role=Role.SEARCHED),
-        Field("root_id", "ri", usual=OWN_ID),
+        Field("root_id", "ri", role=Role.SEARCHED, usual=OWN_ID),
         *_SHARED,
         Field("date_started", "b", Kind.TIMESTAMP, Role.NUMBER),
         Field("retries", "y", Kind.INTEGER, Role.NUMBER),
-        Field("eta", "et", Kind.TIMESTAMP),
+        Field("eta", "et", Kind.TIMESTAMP, Role.SEARCHED),
         Field("traceback", "tb", role=Role.SEARCHED),
-        Field("meta", "m", usual='{"children": []}'),
+        Field("meta", "m", role=Role.SEARCHED, usual='{"children": []}'),
     ),
     order="date_done",
     spans=(Span("duration", "date_started", "date_done", "status", READY_STATES),),

@@ -26,6 +26,8 @@ def script_for(name: str, text: bytes, ttl: int = 0, complete_too: bool = True) 
         __package__,
         text=text,
         ttl=ttl,
+        journal=f"i:{stored.indexes[0].name}:journal" if stored.indexes else None,
+        journal_length=str(layout.JOURNAL_LENGTH),
         room=[None] * 48,
         names={index.name: True for index in stored.indexes},
         aliases=stored.watched,

@@ -1,25 +1,37 @@
-"""What the planner asks of a backend, and what a backend answers."""
+"""What the planner asks of a backend."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from .. import ir
-from ..execution.operators import Plan
-from ..optimizer.predicates import Condition, Leaf
+from ..execution.operators import Assumption, Order, Plan
+from ..optimizer.predicates import Condition
 from ..optimizer.statistics import Statistics
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The ids of the rows that meet a condition, if possible in order."""
+@dataclass(frozen=True, kw_only=True)
+class Required:
+    """What a parent needs of a relation's rows."""
 
-    statistics: Statistics
-    condition: Condition
-    order: tuple[ir.SortKey, ...] = ()
+    columns: frozenset[str]
+    order: Order = ()
     offset: int = 0
     limit: int | None = None
-    cautious: bool = False  # do not count on finding enough rows early
+
+    @property
+    def sliced(self) -> bool:
+        return bool(self.offset) or self.limit is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(Required):
+    """The rows of a table that meet a filter."""
+
+    statistics: Statistics
+    predicate: ir.Expr
+    condition: Condition  # the same filter, in the terms of the indexes
+    distrusted: frozenset[Assumption] = frozenset()
 
     @cached_property
     def matching(self) -> float:
@@ -27,32 +39,32 @@ class Selection:
 
     def needed(self, candidates: float, *, in_order: bool, all_match: bool) -> float:
         """How many of its candidates a backend will have to go through."""
-        if self.limit is None or not in_order or (self.cautious and not all_match):
+        hopeful = Assumption.PAGE_FILLS_EARLY not in self.distrusted
+        if self.limit is None or not in_order or not (all_match or hopeful):
             return candidates
         page = self.offset + self.limit
         return min(candidates, page if all_match else page * candidates / max(self.matching, 1e-3))
 
 
 @dataclass(frozen=True)
-class Access:
-    """A way to a selection. It must yield every id that matches, and each only once."""
-
-    plan: Plan
-    exact: bool  # it yields no other id. Otherwise the planner counts and skips only after a check.
-    unanswered: tuple[Leaf, ...] = ()  # what it does not test
-    sorted_by: int = 0  # how many leading keys of the order it follows
-    skipped: int = 0  # how much of the offset it has dealt with
-
-
-@dataclass(frozen=True)
 class Summary:
-    """The rows of an aggregate over the rows that meet a condition."""
+    """The rows of an aggregate over a selection."""
 
-    statistics: Statistics
-    condition: Condition
+    selection: Selection
     query: ir.Aggregate
     wheres: tuple[Condition, ...]  # of each measure
-    cautious: bool = False
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.selection.statistics
+
+    @property
+    def condition(self) -> Condition:
+        return self.selection.condition
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset(self.query.output)
 
     @property
     def measures(self) -> list[ir.Measure]:
@@ -68,11 +80,17 @@ def counts_rows(measure: ir.Measure) -> bool:
 
 
 class Backend:
-    """Offers any number of costed ways to answer, or none if it cannot."""
+    """Offers any number of costed plans, or none if it cannot help."""
 
-    def select(self, selection: Selection) -> Iterable[Access]:
+    startup_cost = 0.0  # None of its plans costs less, so the planner may not need to ask.
+
+    def select(self, selection: Selection) -> Iterable[Plan]:
+        """Each yields every matching row, with all the required columns or else with its id.
+
+        It need not meet the rest of what is required. The planner adds what it does not declare.
+        """
         return ()
 
     def summarize(self, summary: Summary) -> Iterable[Plan]:
-        """Exact answers only. The planner also considers aggregating a selection in memory."""
+        """Exact answers that an index has without going through the rows."""
         return ()

@@ -9,7 +9,8 @@ from resultql.storage.schema import Field, Role
 
 from .. import ir
 from ..execution import printing
-from ..execution.operators import Plan, Runner
+from ..execution.catch_up import changed_ids
+from ..execution.operators import Assumption, Overrun, Plan, Runner
 from ..optimizer import costs
 from ..optimizer.predicates import EVERYTHING, NOTHING, Condition, Values, all_of
 from ..optimizer.rewrites import is_volatile
@@ -27,6 +28,10 @@ class TagCounts(Plan):
 
     def run(self, run: Runner) -> Iterator[Row]:
         summary, groups = self.summary, Groups(self.summary.query)
+        if not _at_one_moment(summary) and changed_ids(
+            summary.statistics, summary.statistics.journal(), exact=False
+        ):
+            raise Overrun(Assumption.FEW_CHANGES)  # A row may be counted under two values, or none.
         keys, name = [meaning(key) for key in summary.keys], self.tag.name if self.tag else ""
         group_of = cache(lambda value: groups.by_key[tuple([key({name: value}) for key in keys])])
         for value in self._counts(summary.condition):
@@ -45,14 +50,15 @@ class TagCounts(Plan):
     def _counts(self, condition: Condition) -> Mapping[str | None, int]:
         statistics = self.summary.statistics
         if isinstance(condition, Values):
-            return statistics.chosen(condition)
-        if condition == NOTHING or not statistics.rows:
-            return {}
-        return (self.tag and statistics.dictionary(self.tag)) or {None: statistics.rows}
+            counts = statistics.chosen(condition)
+        elif condition == NOTHING:
+            counts = {}
+        else:
+            counts = (self.tag and statistics.dictionary(self.tag)) or {None: statistics.rows}
+        return {value: rows for value, rows in counts.items() if rows}
 
     def title(self) -> str:
-        where = self.summary.condition
-        tested = "" if where == EVERYTHING else f" where {printing.condition(where)}"
+        tested = printing.where(self.summary.condition)
         return f"Counters give {printing.summary(self.summary.query)}{tested}"
 
     def notes(self) -> list[str]:
@@ -73,6 +79,10 @@ class Counters(Backend):
         if (
             statistics.ledgers
             and statistics.settled
+            and (
+                _at_one_moment(summary)
+                or Assumption.FEW_CHANGES not in summary.selection.distrusted
+            )
             and len(fields) <= 1
             and all(field.role is Role.TAG and statistics.holds(field) for field in fields)
             and all(map(_follows_from_counts, summary.measures))
@@ -81,7 +91,17 @@ class Counters(Backend):
             tag = fields.pop() if fields else None
             values = len(statistics.dictionary(tag) or ()) if tag else 0
             cost = (values + len(summary.measures)) * costs.DICTIONARY_VALUE
-            yield TagCounts(summary=summary, tag=tag, rows=values if summary.keys else 1, cost=cost)
+            yield TagCounts(
+                summary=summary,
+                columns=summary.columns,
+                tag=tag,
+                rows=values if summary.keys else 1,
+                cost=cost,
+            )
+
+
+def _at_one_moment(summary: Summary) -> bool:
+    return all(census.atomic for census in summary.statistics.census)
 
 
 def _follows_from_counts(measure: ir.Measure) -> bool:

@@ -3,18 +3,16 @@
 from functools import cache
 
 from .base import Backend
+from .columns import Columns
+from .counters import Counters
+from .keyed import KeyPatterns
+from .records import Records
+from .redisearch import RediSearch
+from .sets import SortedSets
 
 
 @cache
 def backends(driver: str, search: str | None) -> tuple[Backend, ...]:
-    # Imported here so that a process which only writes, or reads by id, never loads NumPy.
-    from .columns import Columns
-    from .counters import Counters
-    from .keyed import KeyPatterns
-    from .records import Records
-    from .redisearch import RediSearch
-    from .sets import SortedSets
-
     drivers: dict[str, tuple[Backend, ...]] = {
         "raw": (Records(),),
         "keyed": (Records(), KeyPatterns()),

@@ -24,10 +24,9 @@ from resultql.storage.schema import Field, Role
 
 from .. import ir
 from ..execution import printing
-from ..execution.operators import InMemory, Plan, Runner
+from ..execution.operators import Plan, Runner
 from ..optimizer import costs
 from ..optimizer.predicates import (
-    EVERYTHING,
     AllOf,
     AnyOf,
     Condition,
@@ -36,14 +35,14 @@ from ..optimizer.predicates import (
     Test,
     Values,
     conjuncts,
+    needle_of,
     restrict,
 )
 from ..optimizer.rewrites import is_volatile
 from ..optimizer.statistics import Statistics
 from ..semantics import evaluator
 from ..semantics.scalars import meaning
-from .base import Access, Backend, Selection, Summary
-from .columns.texts import needle_of
+from .base import Backend, Selection
 
 type Parts = list[bytes]  # of a name: the tags, the date, the id
 type Marker = tuple[MarkerKeys, bytes, Parts]
@@ -66,11 +65,10 @@ class Names:
     def decide(self, leaf: Leaf) -> bool:
         return self.spell(leaf.expr) if isinstance(leaf, Test) else leaf.field in self.fields
 
-    def reader(self, exprs: list[ir.Expr]) -> Callable[[Parts], Row]:
-        """Makes a row of the fields that these expressions read."""
+    def reader(self, names: frozenset[str]) -> Callable[[Parts], Row]:
+        """Makes a row of these fields."""
         readers: dict[Role, Callable[[bytes], object]]
         readers = {Role.TAG: cache(read_tag), Role.NUMBER: read_date, Role.KEY: to_text}
-        names = {column.name for expr in exprs for column in expr.columns}
         steps = [
             (x.name, readers[x.role], at) for at, x in enumerate(self.fields) if x.name in names
         ]
@@ -87,7 +85,7 @@ class Names:
             case Interval(field, low, high):
                 at, first, last = self._position[field.name], spell_date(low), spell_date(high)
                 return lambda name: first <= name[at] <= last
-        evaluate, read = meaning(condition.expr), self.reader([condition.expr])
+        evaluate, read = meaning(condition.expr), self.reader(ir.names_read([condition.expr]))
         return lambda name: evaluate(read(name))
 
     def glob(self, condition: Condition) -> bytes:
@@ -117,7 +115,7 @@ def _glob(field: Field, condition: Condition) -> bytes:
             first, last = spell_date(low), spell_date(high)
             same = len(_shared_start([first, last]))
             return first if low == high else b"%s[%c-%c]*" % (first[:same], first[same], last[same])
-        case Test(expr) if not isinstance(expr, ir.Not) and (needle := needle_of(expr)):
+        case Test(expr) if needle := needle_of(expr):
             if not needle.ignore_case and {x.name for x in expr.columns} == {field.name}:
                 shape = {ir.Pattern.STARTS: b"%s*", ir.Pattern.ENDS: b"*%s"}.get(
                     needle.how, b"*%s*"
@@ -128,17 +126,26 @@ def _glob(field: Field, condition: Condition) -> bytes:
 
 @dataclass(eq=False, kw_only=True)
 class MatchKeys(Plan):
-    """Yields a row of the fields that `exprs` read, for each name that meets the condition."""
+    """Yields the fields of each name that meets the condition."""
 
     reads_index = True
+    rows_can_move = True
 
     names: Names
     condition: Condition
-    exprs: list[ir.Expr]
+    first_batch: int
 
-    def run(self, run: Runner) -> Iterator[Row | str]:
-        read = self.names.reader(self.exprs)
-        return (read(parts) for parts in _confirmed(self.markers(), SCAN_STEP))
+    def run(self, run: Runner) -> Iterator[Row]:
+        markers = self._sorted() if self.order else self.markers()
+        return map(self.names.reader(self.columns), _confirmed(markers, self.first_batch))
+
+    def _sorted(self) -> Iterator[Marker]:
+        read = self.names.reader(ir.names_read(self.order))
+        rows = [{**read(marker[2]), "": marker} for marker in self.markers()]
+        keep, passed = self.first_batch, 0
+        while passed < len(rows):  # a page seldom needs more than the first round
+            yield from (row[""] for row in evaluator.sort(rows, self.order, keep)[passed:])
+            keep, passed = 16 * keep, keep
 
     def markers(self) -> Iterator[Marker]:
         glob, test = self.names.glob(self.condition), self.names.test(self.condition)
@@ -150,61 +157,27 @@ class MatchKeys(Plan):
                 ]
 
     def title(self) -> str:
-        tested = (
-            "" if self.condition == EVERYTHING else f" for {printing.condition(self.condition)}"
-        )
-        return f"Match key names{tested}"
+        return f"Match key names{printing.where(self.condition, 'for')}"
 
     def notes(self) -> list[str]:
         pattern = self.names.indexes[0].index.label.encode() + self.names.glob(self.condition)
-        return [f"SCAN MATCH {repr(pattern)[1:]} COUNT {SCAN_STEP}"]
-
-
-@dataclass(eq=False, kw_only=True)
-class MatchIds(MatchKeys):
-    order: tuple[ir.SortKey, ...]
-    first_batch: int
-
-    def run(self, run: Runner) -> Iterator[Row | str]:
-        markers = self._sorted() if self.order else self.markers()
-        return (to_text(parts[-1]) for parts in _confirmed(markers, self.first_batch))
-
-    def _sorted(self) -> Iterator[Marker]:
-        read = self.names.reader(self.exprs)
-        rows = [{**read(marker[2]), "": marker} for marker in self.markers()]
-        keep, passed = self.first_batch, 0
-        while passed < len(rows):  # a page seldom needs more than the first round
-            yield from (row[""] for row in evaluator.sort(rows, self.order, keep)[passed:])
-            keep, passed = 16 * keep, keep
-
-    def notes(self) -> list[str]:
         ordered = [f"then sort the names by {printing.sort_keys(self.order)}"] * bool(self.order)
-        return super().notes() + ordered
+        return [f"SCAN MATCH {repr(pattern)[1:]} COUNT {SCAN_STEP}", *ordered]
 
 
 def _confirmed(markers: Iterator[Marker], size: int) -> Iterator[Parts]:
-    """Without strays, and once for each id: SCAN repeats keys, and a marker can move ahead."""
-    seen: set[bytes] = set()
+    """Without the markers that have outlived their record."""
     while batch := list(islice(markers, min(size, SCAN_STEP))):
         names: dict[MarkerKeys, list[bytes]] = {}
         for keys, name, _ in batch:
             names.setdefault(keys, []).append(name)
         strays = {stray for keys in names for stray in keys.strays(names[keys])}
-        for _, name, parts in batch:
-            if name not in strays and parts[-1] not in seen:
-                seen.add(parts[-1])
-                yield parts
+        yield from (parts for _, name, parts in batch if name not in strays)
         size *= 4
 
 
-def _cost(statistics: Statistics, names: float, confirmed: float) -> float:
-    steps = len(statistics.census) * (1 + 2 * statistics.rows / SCAN_STEP)  # records are keys too
-    scanning = steps * (costs.ROUND_TRIP + SCAN_STEP * costs.SCAN_KEY / 2)
-    return scanning + names * costs.MARKER_READ + confirmed * costs.MARKER_CONFIRM
-
-
 class KeyPatterns(Backend):
-    def select(self, selection: Selection) -> Iterator[Access]:
+    def select(self, selection: Selection) -> Iterator[Plan]:
         statistics, names = selection.statistics, Names(selection.statistics)
         if not names.indexes:
             return
@@ -212,30 +185,19 @@ class KeyPatterns(Backend):
         order = selection.order if all(names.spell(x.expr) for x in selection.order) else ()
         found = statistics.estimate(pushed)
         rows = selection.needed(found, in_order=order == selection.order, all_match=not unanswered)
-        plan = MatchIds(
+        # The scan has to pass over the records' keys too.
+        steps = len(statistics.census) * (1 + 2 * statistics.rows / SCAN_STEP)
+        cost = steps * (costs.ROUND_TRIP + SCAN_STEP * costs.SCAN_KEY / 2)
+        cost += found * costs.MARKER_READ + rows * costs.MARKER_CONFIRM
+        wanted = selection.columns | ir.names_read(order) | {statistics.schema.key}
+        yield MatchKeys(
             names=names,
             condition=pushed,
-            exprs=[key.expr for key in order],
+            first_batch=int(rows) + 1 if selection.limit else SCAN_STEP,
+            columns=wanted & {field.name for field in names.fields},
             order=order,
-            first_batch=max(int(rows), 1) if selection.limit else SCAN_STEP,
+            exact=not unanswered,
+            unanswered=unanswered,
             rows=rows,
-            cost=_cost(statistics, found, rows) + (costs.sorting(found) if order else 0),
+            cost=cost + (costs.sorting(found) if order else 0),
         )
-        yield Access(plan, not unanswered, unanswered, sorted_by=len(order))
-
-    def summarize(self, summary: Summary) -> Iterator[Plan]:
-        statistics, names = summary.statistics, Names(summary.statistics)
-        exprs = [
-            *summary.keys,
-            *(x for each in summary.measures for x in (each.argument, each.where)),
-        ]
-        _, unanswered = restrict(summary.condition, names.decide)
-        if names.indexes and not unanswered and all(map(names.spell, exprs)):
-            found = statistics.estimate(summary.condition)
-            cost = _cost(statistics, found, found)
-            rows = MatchKeys(
-                names=names, condition=summary.condition, exprs=exprs, rows=found, cost=cost
-            )
-            cost += found * costs.EVALUATE * (1 + len(exprs))
-            groups = found**0.5 if summary.keys else 1
-            yield InMemory(operator=summary.query, inputs=(rows,), rows=groups, cost=cost)

@@ -82,20 +82,26 @@ class Report:
             lines += [f"{heading.capitalize()}:", *(f"  {line}" for line in _draw(data[heading]))]
         return "\n".join(lines)
 
-    def _step(self, plan: Plan, chosen: bool = True) -> Tree:
-        step: Tree = {"step": plan.title(), "in": plan.place, "notes": plan.notes()}
+    def _step(self, plan: Plan, chosen: bool = True, within_sql: bool = False) -> Tree:
+        step: Tree = {
+            "step": plan.title(),
+            "in": plan.place,
+            "notes": [*plan.notes(), *plan.remarks],
+        }
         if plan.partitions > 1:
             step["notes"].append(f"in each of {plan.partitions} partitions, and merged")
         step |= {"rows": round(plan.rows), "cost": round(plan.cost)}
         if chosen and self.actuals is not None and (actual := self.actuals.get(plan)):
             milliseconds = round(actual.seconds * 1000, 2)
             step["actual"] = {"rows": actual.rows, "ms": milliseconds, "trips": actual.round_trips}
+        if self.queries and chosen and (sql := plan.sql()) and not within_sql:
+            step["sql"] = sql
         if self.queries and plan.rejected:
             step["rejected"] = [
                 {"outline": outline(each), **self._step(each, chosen=False)}
                 for each in plan.rejected
             ]
-        return step | {"inputs": [self._step(each, chosen) for each in plan.inputs]}
+        return step | {"inputs": [self._step(x, chosen, bool(plan.sql())) for x in plan.inputs]}
 
 
 def _relation(query: ir.Relation) -> Tree:
@@ -110,7 +116,8 @@ def _draw(node: Tree) -> Iterator[str]:
         figures += f" [actual: rows={actual['rows']:,} ms={actual['ms']} trips={actual['trips']}]"
     yield node["step"] + figures
     rejected = (f"rejected at cost≈{x['cost']:,}: {x['outline']}" for x in node.get("rejected", ()))
-    for note in (*node.get("notes", ()), *rejected):
+    sql = [f"SQL: {node['sql']}"] if "sql" in node else []
+    for note in (*node.get("notes", ()), *sql, *rejected):
         yield f"{'│' if node['inputs'] else ' '} · {note}"
     for number, child in enumerate(node["inputs"], 1):
         first, later = ("└─ ", "   ") if number == len(node["inputs"]) else ("├─ ", "│  ")

@@ -1,45 +1,53 @@
-"""The steps that read records."""
+"""The steps that read records, and that hold them to the whole of a query's filter."""
 
+import marshal
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import batched
+from operator import itemgetter
+from tempfile import SpooledTemporaryFile
 from typing import Self
 
 from resultql.storage.errors import Refused
 from resultql.storage.reader import REQUEST_ROWS
 from resultql.storage.record import Row
-from resultql.storage.schema import VERSION
 from resultql.storage.table import Table
 
+from .. import ir
 from ..optimizer import costs
+from ..semantics import evaluator
 from . import printing
-from .operators import Overrun, Plan, Runner
+from .operators import Assumption, InMemory, Overrun, Plan, Runner
+
+SPOOL_BYTES = 2**20  # Past this many, the ids wait in a temporary file.
 
 
 @dataclass(eq=False, kw_only=True)
 class Fetch(Plan):
-    """Turns ids into rows, in order, reading no further ahead than is likely to be needed."""
+    """Reads the record of each row, in order, no further ahead than is likely to be needed."""
 
     table: Table
-    fields: tuple[str, ...]
     first_batch: int | None  # None if all rows will be read
 
     @classmethod
     def of(
         cls, table: Table, needed: Collection[str], source: Plan, first: int | None = None
     ) -> Self:
-        schema, rows = table.schema, source.rows
-        fields = tuple(name for name in schema.by_name if name in needed or name == schema.key)
-        cost = math.ceil(rows / REQUEST_ROWS) * costs.ROUND_TRIP
-        cost += source.cost + rows * (costs.FETCH_ROW + len(fields) * costs.FETCH_FIELD)
-        return cls(
-            table=table, fields=fields, first_batch=first, inputs=(source,), rows=rows, cost=cost
-        )
+        columns, rows = frozenset({table.schema.key, *needed}), source.rows
+        cost = source.cost + math.ceil(rows / REQUEST_ROWS) * costs.ROUND_TRIP
+        cost += costs.fetching(rows, len(columns))
+        given = source.passed_on(columns=columns)
+        return cls(**given, table=table, first_batch=first, rows=rows, cost=cost)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(name for name in self.table.schema.by_name if name in self.columns)
 
     def run(self, run: Runner) -> Iterator[Row]:
         first = self.first_batch and min(self.first_batch, REQUEST_ROWS)
-        ids = run(self.inputs[0])
+        ids = map(itemgetter(self.table.schema.key), run(self.inputs[0]))
         yield from self.table.read(ids, self.fields, first=first, on_missing=self._repair)
 
     def _repair(self, missing: list[str]) -> None:
@@ -56,15 +64,56 @@ class Fetch(Plan):
 
 
 @dataclass(eq=False, kw_only=True)
-class FetchRest(Fetch):
-    """Completes a page that was chosen by a few fields. It counts on those rows not changing."""
-
-    def run(self, run: Runner) -> Iterator[Row]:
-        versions = {row[self.table.schema.key]: row[VERSION.name] for row in run(self.inputs[0])}
-        found = self.table.get_many(list(versions), self.fields)
-        if versions != {id: row[VERSION.name] for id, row in found.items()}:
-            raise Overrun
-        return map(found.__getitem__, versions)
+class Recheck(InMemory):
+    """The whole filter over fetched rows, which may have changed since an index was read."""
 
     def notes(self) -> list[str]:
-        return ["HMGET only the records of the page"]
+        if not (unanswered := self.inputs[0].unanswered):
+            return ["a recheck, in case a row has just changed"]
+        tests = printing.listing([*map(printing.condition, unanswered)], 3)
+        return [f"its input does not test {tests}"]
+
+
+@dataclass(eq=False, kw_only=True)
+class FetchChosen(Fetch):
+    """Completes rows that were chosen by a few fields. If one no longer belongs, it gives up."""
+
+    where: ir.Relation  # the table with its filter
+    ends_page: bool  # The rows after the last one were left out, so none may move past it.
+
+    def run(self, run: Runner) -> Iterator[Row]:
+        chosen = list(run(self.inputs[0]))
+        rows = list(super().run(lambda _: chosen))
+        if isinstance(self.where, ir.Filter):
+            rows = list(evaluator.apply(self.where, [rows]))
+        if len(rows) < len(chosen):
+            raise Overrun(Assumption.CHOSEN_ROWS_STAY)
+        rows = evaluator.sort(rows, self.order)
+        if self.ends_page and rows and evaluator.precedes(chosen[-1], rows[-1], self.order):
+            raise Overrun(Assumption.CHOSEN_ROWS_STAY)
+        return iter(rows)
+
+    def notes(self) -> list[str]:
+        return ["HMGET only the records that were chosen, and recheck them"]
+
+
+@dataclass(eq=False, kw_only=True)
+class Spool(Plan):
+    """Reads all the ids before it yields any, so that a slow reader holds no index open."""
+
+    place = "memory"
+
+    key: str
+
+    def run(self, run: Runner) -> Iterable[Row]:
+        with SpooledTemporaryFile(SPOOL_BYTES) as file:
+            sizes = [
+                file.write(marshal.dumps(ids))
+                for ids in batched(map(itemgetter(self.key), run(self.inputs[0])), REQUEST_ROWS)
+            ]
+            file.seek(0)
+            for size in sizes:
+                yield from [{self.key: id} for id in marshal.loads(file.read(size))]
+
+    def title(self) -> str:
+        return "Set the ids aside"

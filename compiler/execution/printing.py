@@ -9,7 +9,7 @@ from resultql.storage.record import LARGEST, from_micros
 from resultql.storage.schema import Kind
 
 from .. import ir
-from ..optimizer.predicates import AllOf, AnyOf, Condition, Interval, Test, Values
+from ..optimizer.predicates import EVERYTHING, AllOf, AnyOf, Condition, Interval, Test, Values
 
 LISTED, LONGEST = 6, 80
 
@@ -121,6 +121,11 @@ def operator(relation: ir.Relation) -> str:
         case ir.Combine(op):
             return op.value.capitalize()
     raise NotImplementedError(type(relation).__name__)
+
+
+def where(of: Condition, word: str = "where") -> str:
+    """The end of a step's title."""
+    return "" if of == EVERYTHING else f" {word} {condition(of)}"
 
 
 def condition(of: Condition, nested: bool = False) -> str:

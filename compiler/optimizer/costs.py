@@ -7,9 +7,13 @@ Only their ratios matter.
 """
 
 import math
+from collections.abc import Sequence
+
+from .. import ir
+from ..semantics.types import Type
 
 ROUND_TRIP = 70.0
-NOT_WORTH_PLANNING = 250.0  # looking for a better plan than one this cheap takes longer than it
+NOT_WORTH_PLANNING = 400.0  # looking for a better plan than one this cheap takes longer than it
 
 # Records, per row
 SCAN_KEY = 1.5
@@ -24,22 +28,25 @@ INTERSECT_MEMBER = 0.25  # of the smallest set
 RANGE_COUNT = 4.0
 CALENDAR_RUN = 12.0
 DICTIONARY_VALUE = 1.0
+CATCH_UP_ROW = 0.3
 
 # Columns, per row unless said
-COLUMN_START = 250.0  # per query
-COLUMN_BLOCK = 6.0  # per block
-COLUMN_LOAD = 0.1  # when not cached
-COLUMN_SORT_START = 400.0  # per query
-COLUMN_TEST = 0.0007
-COLUMN_COMPUTE = 0.008
-COLUMN_ORDER = 0.012
-COLUMN_GROUP = 0.008
-COLUMN_ID = 1.0
-COLUMN_ID_PAGE = 18.0  # per page that ids are read from
-TEXT_FIND = 0.07
-TEXT_EVALUATE = 1.2
+COLUMN_LOAD = 0.1  # for the cells, and for each text column
 # Loaded columns serve later queries too, so a query is charged only this part of loading them.
 LOAD_CHARGED = 0.25
+COLUMN_VALUE = 0.0008  # for each column that is scanned
+COLUMN_ID = 1.0
+COLUMN_ID_PAGE = 18.0  # per page that ids are looked up in
+
+# DuckDB, per row unless said
+SQL_START = 1400.0  # per query
+SQL_STEP = 150.0  # per operator
+SQL_NODE = 0.0004  # for each node of an expression
+SQL_TEXT = 0.02  # for each text column that an expression reads
+SQL_GROUP = 0.003  # for each key and measure
+SQL_SORT = 0.03
+SQL_TOP = 0.002  # to sort when only the first few rows are kept
+SQL_ROW, SQL_VALUE = 0.4, 0.25  # to hand a row, and each of its values, to Python
 
 # Key names, per name that a pattern matches
 MARKER_READ = 1.5
@@ -52,6 +59,7 @@ SEARCH_ID = 3.0  # per id returned
 
 # In memory, per row
 EVALUATE = 0.5
+EVALUATE_NODE = 0.08
 SORT_STEP = 0.08
 
 # Guesses, where nothing is counted
@@ -63,3 +71,47 @@ EQUAL_TEXT_SHARE = 0.001
 
 def sorting(rows: float) -> float:
     return rows * (EVALUATE + SORT_STEP * math.log2(rows + 2))
+
+
+def fetching(rows: float, fields: int) -> float:
+    return rows * (FETCH_ROW + fields * FETCH_FIELD)
+
+
+def rows_after(operator: ir.Relation, rows: float) -> float:
+    match operator:
+        case ir.Limit(_, count, offset):
+            return min(max(rows - offset, 0), math.inf if count is None else count)
+        case ir.Aggregate(_, ()):
+            return 1
+        case ir.Aggregate() | ir.Distinct():
+            return math.sqrt(rows)
+    return rows
+
+
+def in_memory(operator: ir.Relation, rows: float) -> float:
+    if isinstance(operator, ir.Limit):
+        return 0
+    nodes = sum(expr.size for expr in operator.expressions)
+    return rows * (EVALUATE * (1 + _groupings(operator)) + nodes * EVALUATE_NODE)
+
+
+def in_duckdb(operator: ir.Relation, rows: float) -> float:
+    each = SQL_SORT if isinstance(operator, ir.Sort) else SQL_GROUP * _groupings(operator)
+    return SQL_STEP + rows * (each + sql_expressions(operator.expressions))
+
+
+def saved_by_limit(rows: float, kept: int) -> float:
+    return max(rows - 10 * kept, 0) * (SQL_SORT - SQL_TOP)
+
+
+def sql_expressions(exprs: Sequence[ir.Expr]) -> float:
+    texts = sum(x.type is Type.TEXT for expr in exprs if expr.depth > 1 for x in expr.columns)
+    return sum(expr.size for expr in exprs) * SQL_NODE + texts * SQL_TEXT
+
+
+def _groupings(operator: ir.Relation) -> int:
+    return (
+        len(operator.output)
+        if isinstance(operator, ir.Aggregate)
+        else 2 * isinstance(operator, ir.Distinct)
+    )

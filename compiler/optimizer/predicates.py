@@ -6,7 +6,7 @@ by then, so there are only two truth values here, and widening a leaf widens the
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from resultql.storage.record import LARGEST, to_micros
 from resultql.storage.schema import Field, Kind, Role, Schema
@@ -171,6 +171,22 @@ def named_ids(condition: Condition) -> Values | None:
     for part in conjuncts(condition):
         if isinstance(part, Values) and part.field.role is Role.KEY and not part.negated:
             return part
+    return None
+
+
+class Needle(NamedTuple):
+    how: ir.Pattern
+    text: str
+    ignore_case: bool
+
+
+def needle_of(test: ir.Expr) -> Needle | None:
+    """The literal text that a test looks for in a column."""
+    match test:
+        case ir.Match(how, ir.Column(), ir.Literal(text), fold) if text and how != ir.Pattern.REGEX:
+            return Needle(how, text, fold)
+        case ir.Compare(Op.EQ, ir.Column(), ir.Literal(str() as text)) if text:
+            return Needle(ir.Pattern.EQUALS, text, False)
     return None
 
 

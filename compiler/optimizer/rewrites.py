@@ -22,6 +22,17 @@ def is_volatile(expr: ir.Expr) -> bool:
     return any(isinstance(node, ir.Call) and node.function.volatile for node in expr.walk())
 
 
+def inlined[N: Node](node: N, project: ir.Project) -> N:
+    """A node over a projection's columns, as one over the columns of the projection's input."""
+    definitions = dict(project.columns)
+
+    def inline(part: Any) -> Any:
+        return definitions[part.name] if isinstance(part, ir.Column) else part.map(inline)
+
+    result: N = inline(node)
+    return result
+
+
 def fold_constants(node: ir.Expr) -> Node | None:
     """1 < 2  →  TRUE.  An error is left for a row to meet, as none may."""
     if node.columns or is_volatile(node):
@@ -125,14 +136,10 @@ def aggregate_the_source(node: ir.Aggregate) -> Node | None:
     match node.input:
         case ir.Sort(source):
             return ir.Aggregate(source, node.keys, node.measures)
-        case ir.Project(source, columns) if not any(is_volatile(expr) for _, expr in columns):
-            definitions = dict(columns)
-
-            def inline(part: Any) -> Any:
-                return definitions[part.name] if isinstance(part, ir.Column) else part.map(inline)
-
-            keys = tuple((name, inline(key)) for name, key in node.keys)
-            return ir.Aggregate(source, keys, tuple((n, inline(m)) for n, m in node.measures))
+        case ir.Project(source) as project if not any(map(is_volatile, project.expressions)):
+            keys = tuple((name, inlined(key, project)) for name, key in node.keys)
+            measures = tuple((name, inlined(each, project)) for name, each in node.measures)
+            return ir.Aggregate(source, keys, measures)
     return None
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from resultql.storage.census import take_census
+from resultql.storage.journal import Journal
 from resultql.storage.keys import Partition
 from resultql.storage.layout import Index
 from resultql.storage.ledger import LedgerKeys, Window
@@ -72,6 +73,12 @@ class Statistics:
             counts = self._counts[alias] = Counter()
             for each in self.census:
                 counts.update(each.counts[alias])
+        # A plan that lists the values of these tags is wrong once one of them has a new value.
+        self.open_tags = {
+            alias
+            for alias, counts in self._counts.items()
+            if (named := wanted[alias]) is None or not named <= counts.keys()
+        }
 
     def _wanted_values(
         self, tests: list[Leaf], exprs: Iterable[ir.Expr]
@@ -88,6 +95,10 @@ class Statistics:
                     if not plain or len(named) > MAX_NAMED_VALUES:
                         wanted[leaf.field.alias] = None
         return wanted
+
+    def journal(self) -> Journal:
+        """A cursor at the moment when these statistics were read."""
+        return Journal(self.table, [each.position for each in self.census if each.position])
 
     def holds(self, field: Field) -> bool:
         """Whether the ledgers have a column for the field."""
@@ -110,8 +121,14 @@ class Statistics:
         extents = [each.extent for each in self.census if each.extent] or [(1, 0)]
         return min(low for low, _ in extents), max(high for _, high in extents)
 
+    @property
+    def dates(self) -> Window:
+        """From the oldest row to the newest or to now, as far as that is known."""
+        now, (low, high) = self.census[0].now * 1000, self.extent
+        return (min(low, now), max(high, now)) if low <= high else (now, now)
+
     def dictionary(self, field: Field) -> dict[str | None, int] | None:
-        """Rows by value, null included, if the tag's whole dictionary was read."""
+        """Rows by value, which may be none, if the tag's whole dictionary was read."""
         return self._counts[field.alias] if field.alias in self._whole else None
 
     def chosen(self, leaf: Values) -> dict[str | None, int]:
@@ -164,7 +181,7 @@ class Statistics:
                 if (low, high) in self._windows:
                     return min(self._windows[low, high] / rows, 1)
             case Test(ir.Compare(ir.Op.EQ, ir.Column(name), ir.Literal())):
-                if self.schema.by_name[name].role is Role.SEARCHED:
+                if (field := self.schema.by_name[name]).role is Role.SEARCHED and not field.usual:
                     return costs.EQUAL_TEXT_SHARE
             case Test(ir.Not()):
                 return 1 - costs.TEST_SHARE

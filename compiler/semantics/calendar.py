@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from enum import Enum
+from functools import cache
 from typing import Any
 
 from .types import Type
@@ -114,9 +115,25 @@ def run_end(unit: Unit, instant: datetime, zone: tzinfo) -> datetime:
 
     That is the start of the next unit, or a change of the zone's offset if one comes first.
     """
-    reading, tick = local(instant, zone), timedelta(microseconds=1)
-    offset = instant.astimezone(zone).utcoffset()
-    same, end = instant, instant + (next_start(unit, reading) - reading)
+    reading = local(instant, zone)
+    return _offset_end(instant, instant + (next_start(unit, reading) - reading), zone)
+
+
+@cache
+def offsets(zone: tzinfo, year: int) -> list[tuple[datetime, timedelta]]:
+    """The zone's offset at the start of a year, and each change of it during that year."""
+    instant, found = datetime(year, 1, 1, tzinfo=UTC), list[tuple[datetime, timedelta]]()
+    while instant.year == year:
+        offset = instant.astimezone(zone).utcoffset() or timedelta(0)
+        if not found or offset != found[-1][1]:
+            found.append((instant, offset))
+        instant = _offset_end(instant, instant + Unit.DAY.value, zone)
+    return found
+
+
+def _offset_end(same: datetime, end: datetime, zone: tzinfo) -> datetime:
+    """When the zone's offset first differs from that at `same`, or else `end`."""
+    offset, tick = same.astimezone(zone).utcoffset(), timedelta(microseconds=1)
     if (end - tick).astimezone(zone).utcoffset() == offset:
         return end
     while end - same > tick:

@@ -40,8 +40,8 @@ def apply(operator: ir.Relation, inputs: Sequence[Iterable[Row]]) -> Iterable[Ro
             return ({name: value(row) for name, value in each} for row in rows)
         case ir.Aggregate():
             return aggregate(rows, operator)
-        case ir.Distinct(source, on):
-            return distinct(rows, on or tuple(source.output.values()))
+        case ir.Distinct():
+            return distinct(rows, operator.expressions)
         case ir.Sort(_, keys):
             return sort(rows, keys)
         case ir.Limit(_, count, offset):
@@ -104,6 +104,11 @@ def sort(rows: Iterable[Row], keys: Sequence[ir.SortKey], keep: int | None = Non
             kept = _sort_by(kept, key)
         kept = kept[:keep]
     return kept
+
+
+def precedes(row: Row, other: Row, keys: Sequence[ir.SortKey]) -> bool:
+    """Whether `row` sorts before `other`, and does not merely tie with it."""
+    return sort([other, row], keys)[0] is not other
 
 
 def _sort_by(rows: list[Row], key: ir.SortKey) -> list[Row]:

@@ -1,7 +1,6 @@
 """The meaning of each expression, as a function from a row to a value. None is SQL's NULL."""
 
 import operator
-import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
@@ -12,6 +11,7 @@ from resultql.storage.record import Row
 from .. import ir
 from ..errors import EvaluationError
 from . import calendar
+from .regexes import searcher
 from .text import upper
 from .types import Type
 
@@ -77,8 +77,7 @@ def meaning(expr: ir.Expr) -> Scalar:
 
 def text_test(how: ir.Pattern, ignore_case: bool) -> Callable[[str, str], bool]:
     if how is ir.Pattern.REGEX:
-        search = partial(_checked, "regular expression", re.search, flags=re.I * ignore_case)
-        return lambda text, pattern: search(pattern, text) is not None
+        return searcher(ignore_case)
     test = TEXT_TESTS[how]
     return (lambda text, pattern: test(upper(text), upper(pattern))) if ignore_case else test
 
@@ -128,5 +127,5 @@ def _case(branches: Sequence[tuple[ir.Expr, ir.Expr]], result: Type) -> Scalar:
 def _checked(name: str, apply: Callable[..., Any], *values: Any, **options: Any) -> Any:
     try:
         return apply(*values, **options)
-    except (ArithmeticError, ValueError, re.error) as error:
+    except (ArithmeticError, ValueError) as error:
         raise EvaluationError(f"Cannot evaluate {name}: {error}") from error

@@ -31,11 +31,16 @@ def lower(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_LOWER)
 
 
+def letters_like(letter: str) -> set[str]:
+    """Every character that is this one in some case."""
+    capital = upper(letter)
+    return {capital, *_small_letters().get(capital, ())}
+
+
 @cache
-def other_cases() -> dict[str, list[bytes]]:
-    """For each upper-case letter, the UTF-8 of those beyond ASCII that fold to it."""
-    variants: dict[str, list[bytes]] = {}
-    for letter in filter(lambda x: x.upper() != x, map(chr, range(0x80, 0x20000))):
-        if upper(letter) != letter:
-            variants.setdefault(upper(letter), []).append(letter.encode())
-    return variants
+def _small_letters() -> dict[str, list[str]]:
+    """For each capital, the letters that become it. No plane after the second has cases."""
+    letters: dict[str, list[str]] = {}
+    for letter in filter(lambda x: x.upper() != x, map(chr, range(0x20000))):
+        letters.setdefault(upper(letter), []).append(letter)
+    return letters

@@ -2,7 +2,7 @@ r"""django-celery-results stores "Zo\u00eb" where the backend stores "Zoë", whi
 
 import json
 
-from resultql.celery_integration.payloads import _unescaped
+from resultql.celery_integration.payloads import unescaped
 from resultql.storage.record import Row
 
 PAYLOADS = ("result", "meta", "task_args", "task_kwargs")
@@ -14,7 +14,7 @@ def without_escapes(values: Row) -> dict[str, str]:
         name: readable
         for name in PAYLOADS
         if isinstance(text := values.get(name), str)
-        and (readable := _unescaped(text)) != text
+        and (readable := unescaped(text)) != text
         and _is_json(text)
     }
 

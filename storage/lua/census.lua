@@ -1,5 +1,6 @@
 #!lua flags=no-writes
--- What the planner asks before it chooses: the layout, and sizes from the complete ledger.
+-- What the planner asks before it chooses: the layout, the id of the journal's last entry, and
+-- sizes from the complete ledger.
 -- ARGV: the number of date windows, their bounds, and then for each tag its alias, a number of
 -- values and those values. In place of the values, `from` and a cursor ask for the next of all.
 --include partition
@@ -11,7 +12,10 @@ local layout, index = cjson.decode(text), nil
 for _, each in ipairs(layout.format == FORMAT and layout.indexes or {}) do
   if each.kind == 'ledger' and each.complete then index = each end
 end
-if not index then return {text} end
+local first = layout.format == FORMAT and layout.indexes[1]
+local entry = first and call('XREVRANGE', index_stem(first.name) .. 'journal', '+', '-', 'COUNT', '1')[1]
+local position = entry and entry[1] or false
+if not index then return {text, position} end
 
 local at, now = index_stem(index.name), math.floor(clock() / 1000)
 local windows, first_tag = {}, 2 + 2 * ARGV[1]
@@ -35,6 +39,7 @@ end
 
 return {
   text,
+  position,
   index.name,
   now,
   call('ZCOUNT', at .. 'due', '-inf', '(' .. decimal(now)),

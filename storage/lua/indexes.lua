@@ -6,6 +6,11 @@
 --   work        grows by as how many bytes a slow step counts
 --
 -- An index may keep fields in the records, with names that start with its own and a colon.
+
+-- `journal.py` describes the journal. A rebuild, which changes no record, gives `old` as `row`.
+if $journal and old and old ~= row then
+  call('XADD', base .. $journal, 'MAXLEN', '~', $journal_length, '*', 'row', id)
+end
 --for ledger
 do
 --include ledger

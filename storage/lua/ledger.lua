@@ -33,6 +33,9 @@ local from, to
 from, to = old and old[$alias], row[$alias]
 if not old or from ~= to then
   local entry = call('HINCRBY', at .. $counts, to or NULL, '1')
+  if entry == 1 then
+    call('XADD', base .. $journal, 'MAXLEN', '~', $journal_length, '*', 'tag', $alias)
+  end
   local code = (entry - entry % CODE_UNIT) / CODE_UNIT
   if to and code == 0 then
     code = call('SPOP', at .. 'free:' .. $alias) or call('HINCRBY', at .. 'issued', $alias, '1')
@@ -59,7 +62,8 @@ if old then
   if to ~= old[$alias] then
 --include seeking
     local key = text_key(at, $alias, page)
-    local others = without_entries(call('GET', key) or '', {slot})
+    local others = call('GET', key) or ''
+    if old[$alias] then others = without_entries(others, {slot}) end
     -- A change or a removal copies the whole column, so it must stay small.
     if to and (#to > LONGEST_TEXT or #others + #to > PAGE_BYTES) then to = TOO_LONG end
     store_column(key, to and others .. MARK .. string.char(slot) .. to or others)

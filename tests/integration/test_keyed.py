@@ -42,6 +42,7 @@ def test_a_marker_moves_and_goes_with_its_record(keyed, client):
     keyed.tasks.write(Change("a-1", {"queue": None, "date_done": NOON + timedelta(days=1)}))
     assert [*markers(client)] == [b"~-app.add-20260303T120000.000000-a-1"]
     keyed.tasks.remove(["a-1"])
+    assert client.delete(*client.keys("*:journal")) == 1
     assert client.dbsize() == empty
 
 
@@ -85,7 +86,7 @@ def test_hyphens_and_glob_characters_confuse_no_match(keyed):
     load(keyed, rows)
     for value in values[1:]:
         for name in ("queue", "task_name"):
-            assert "MatchIds" in check(keyed, listing(compare(name, "=", value)), rows)
+            assert "MatchKeys" in check(keyed, listing(compare(name, "=", value)), rows)
             check(keyed, counting(contains(name, value, ignore_case=False)), rows)
 
 

@@ -5,16 +5,15 @@ from datetime import UTC, datetime
 import pytest
 
 from resultql.compiler import engine, ir
-from resultql.compiler.backends.columns.grouping import ColumnSummary
-from resultql.compiler.backends.columns.reading import MGET_PAGES, Reader
 from resultql.compiler.backends.sets import walking
 from resultql.compiler.execution.operators import run_plainly
 from resultql.storage.audit import audit
+from resultql.storage.block_reader import MGET_KEYS, BlockReader
 from resultql.storage.census import take_census
 from resultql.storage.changes import Change, IfAbsent, Outcome, Rising
 from resultql.storage.config import Config
 from resultql.storage.errors import BadValue
-from resultql.storage.ledger import BLOCK_PAGES
+from resultql.storage.ledger import BLOCK_PAGES, code_and_count
 from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
 from tests.property.checking import candidates, check, load_scattered
@@ -68,7 +67,9 @@ def test_many_changes_keep_their_order_in_calls_of_bounded_size(store, client):
 def test_codes_of_values_that_no_row_has_are_freed_and_used_again(store, client):
     def workers():
         (census,) = take_census(store.tasks, (), {"w": None})
-        return census.counts["w"], census.codes["w"]
+        used = {value: rows for value, rows in census.counts["w"].items() if rows}
+        entries = client.hmget(client.keys("*:task:i:*:counts:w")[0], *used)
+        return used, {x: code_and_count(entry)[0] for x, entry in zip(used, entries, strict=True)}
 
     load(store, [task(f"t{n}", worker=f"w{n}") for n in range(200)])
     store.tasks.remove(f"t{n}" for n in range(1, 200))
@@ -155,9 +156,9 @@ def test_a_walk_resumes_among_ties_after_its_last_row_has_gone(store, monkeypatc
     plan = engine.Planner(store).plan(ir.Limit(ir.Sort(scan, order), 1))
     (walk,) = (step for step in plan.walk() if isinstance(step, walking.Walk))
     seen = []
-    for id in walk.run(None):
-        seen.append(id)
-        store.tasks.remove([id])
+    for row in walk.run(None):
+        seen.append(row["task_id"])
+        store.tasks.remove(seen[-1:])
     assert seen == (ids[::-1] if descending else ids)
 
 
@@ -205,27 +206,29 @@ def test_a_scan_of_some_dates_loads_only_their_blocks(store, client):
     scan = everything(store)
     late = ir.Compare(ir.Op.GE, scan.column("date_done"), ir.Literal(NOON.replace(second=57)))
     total = (("total", ir.Measure(ir.Fold.SUM, scan.column("retries"))),)
-    *_, plan = (
+    (plan,) = (
         each
         for each in candidates(store, ir.Aggregate(ir.Filter(scan, late), (), total))
-        if isinstance(each, ColumnSummary)
+        if each.place == "DuckDB"
     )
     client.config_resetstat()
     assert list(run_plainly(plan)) == [{"total": 4}]
-    assert calls(client)["mget"] == 2 * BLOCK_PAGES / MGET_PAGES
+    assert calls(client)["mget"] == 2 * BLOCK_PAGES / MGET_KEYS
 
 
 def test_a_null_text_is_counted_though_a_row_is_added_during_the_scan(store, monkeypatch):
     load(store, [task("null"), task("a", task_args="x")])
-    scan, with_memos = everything(store), Reader.with_memos
+    scan, widened = everything(store), BlockReader.widened
 
-    def after_a_write(reader, batch):
+    def after_a_write(reader, blocks, aliases):
+        blocks = list(blocks)
         load(store, [task("b", task_args="y")])
-        return with_memos(reader, batch)
+        return widened(reader, blocks, aliases)
 
-    query = ir.Aggregate(ir.Filter(scan, ir.IsNull(scan.column("task_args"))), (), COUNT)
-    (plan,) = (each for each in candidates(store, query) if isinstance(each, ColumnSummary))
-    monkeypatch.setattr(Reader, "with_memos", after_a_write)
+    tests = (ir.IsNull(scan.column("task_args")), ir.IsNull(scan.column("worker")))
+    query = ir.Aggregate(ir.Filter(scan, ir.And(tests)), (), COUNT)
+    (plan,) = (each for each in candidates(store, query) if each.place == "DuckDB")
+    monkeypatch.setattr(BlockReader, "widened", after_a_write)
     assert list(run_plainly(plan)) == [{"rows": 1}]
 
 
@@ -235,19 +238,20 @@ def test_grouping_by_a_number_and_a_tag_of_many_values_where_no_row_matches(stor
     none = ir.Filter(scan, ir.Compare(ir.Op.EQ, scan.column("task_args"), ir.Literal("x")))
     keys = tuple((name, scan.column(name)) for name in ("retries", "worker"))
     plans = candidates(store, ir.Aggregate(none, keys, COUNT))
-    (plan,) = (each for each in plans if isinstance(each, ColumnSummary))
+    (plan,) = (each for each in plans if each.place == "DuckDB")
     assert list(run_plainly(plan)) == []
 
 
 def test_a_page_is_chosen_again_if_a_row_changes_before_the_rest_is_fetched(store, monkeypatch):
     load(store, [task(f"t{n}", n, result=f"{n:03}") for n in range(200)])
-    scan, get_many = everything(store), store.tasks.get_many
+    scan, read = everything(store), store.tasks.read
 
-    def after_a_change(ids, fields):
-        store.tasks.write(Change("t0", {"result": "999"}))
-        return get_many(ids, fields)
+    def after_a_change(ids, fields, **options):
+        if "worker" in fields:
+            store.tasks.write(Change("t0", {"result": "999"}))
+        return read(ids, fields, **options)
 
-    monkeypatch.setattr(store.tasks, "get_many", after_a_change)
+    monkeypatch.setattr(store.tasks, "read", after_a_change)
     page = engine.execute(store, ir.Limit(ir.Sort(scan, (ir.SortKey(scan.column("result")),)), 2))
     assert [row["task_id"] for row in page] == ["t1", "t2"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from resultql.compiler.backends.columns.blocks import cache
+from resultql.storage.block_cache import cache
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ from django.db import models
 from django.db.models import functions
 from django.test import override_settings
 
-from resultql.compiler.backends.columns.blocks import cache
 from resultql.django_integration.conf import get_store
 from resultql.django_integration.models import TaskResult
+from resultql.storage.block_cache import cache
 from tests.rows import NOON, load, task
 
 GOLDEN = sorted(Path(__file__).with_name("golden").glob("*.txt"))

@@ -1,14 +1,14 @@
 """Holding every candidate plan of a query to the reference evaluator."""
 
 from collections import Counter
-from contextlib import suppress
 from itertools import batched, count
 
-from resultql.compiler import engine, ir, planner
-from resultql.compiler.backends.columns import reading, selecting
-from resultql.compiler.backends.sets import counts, shortcuts, walking
-from resultql.compiler.execution import fetch
-from resultql.compiler.execution.operators import Overrun, run_plainly
+from resultql.compiler import access, engine, ir
+from resultql.compiler.backends.columns import loading
+from resultql.compiler.backends.sets import shortcuts, walking
+from resultql.compiler.backends.sql.terms import Untranslatable
+from resultql.compiler.execution import catch_up, fetch
+from resultql.compiler.execution.operators import Assumption, Overrun, run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
 from resultql.compiler.semantics.evaluator import evaluate
@@ -25,12 +25,10 @@ def take_small_steps(monkeypatch):
     for module, name, size in [
         (walking, "STEP", 3),
         (shortcuts, "STEP", 3),
-        (counts, "STEP", 7),
-        (selecting, "ROUND", 4),
-        (selecting, "ID_STEP", 3),
-        (reading, "BATCH_BLOCKS", 2),
-        (planner, "FEW_IDS", 1),
-        (planner, "LATE", 1),
+        (catch_up, "LARGEST_BATCH", 3),
+        (loading, "RECORD_ROWS", 2),
+        (access, "FEW_IDS", 1),
+        (access, "LATE", 1),
         (fetch, "REQUEST_ROWS", 8),
         (reader, "REQUEST_ROWS", 8),
         (reader, "STEP_ROWS", 4),
@@ -75,9 +73,15 @@ def check(store, query, rows):
 
     expected, tried = comparable(evaluate(query, {"task": rows})), set()
     for plan in candidates(store, query):
-        with suppress(Overrun):
+        try:
             assert comparable(run_plainly(plan)) == expected, engine.Trace(plan, 0, 0).plan
+        except Overrun as overrun:
+            # Nothing else writes, and of all values only a lone surrogate is too much for DuckDB.
+            surrogate = isinstance(overrun.__cause__, Untranslatable) and "\\ud800" in repr(rows)
+            assert surrogate or overrun.assumption is Assumption.PAGE_FILLS_EARLY
+        else:
             tried |= {type(step).__name__ for step in plan.walk()}
+            tried |= {remark.partition(":")[0] for step in plan.walk() for remark in step.remarks}
     assert comparable(engine.execute(store, query)) == expected
     assert comparable(engine.stream(store, query)) == expected
     return tried

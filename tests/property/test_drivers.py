@@ -14,12 +14,13 @@ INDEXED = {
     "WalkByTag",
     "Intersect",
     "LookUp",
-    "FetchRest",
+    "FetchChosen",
+    "CatchUp",
     "Extremes",
     "RangeCounts",
     "TagCounts",
-    "ColumnIds",
-    "ColumnSummary",
+    "ColumnScan",
+    "SqlStep",
 }
 
 

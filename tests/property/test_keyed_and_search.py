@@ -75,7 +75,7 @@ def small_steps(monkeypatch):
 @pytest.mark.parametrize("partitions", [1, 3])
 def test_key_patterns(options, client, partitions):
     options = {**options, "DRIVER": "keyed", "PARTITIONS": partitions}
-    assert {"MatchIds", "MatchKeys"} <= tried_on(options, client, KeyedQueries, 0.25)
+    assert {"MatchKeys", "CatchUp"} <= tried_on(options, client, KeyedQueries, 0.25)
 
 
 @pytest.mark.parametrize("partitions", [1, 2])
@@ -88,4 +88,6 @@ def test_redis_om(search_options, search_client, partitions):  # noqa: F811
 @pytest.mark.parametrize("driver", ["raw", "keyed", "indexed", "redis_om"])
 def test_trigrams(search_options, search_client, driver):  # noqa: F811
     options = {**search_options, "DRIVER": driver, "SEARCH": "redisearch", "SEARCH_MAX_TEXT": 9}
-    assert {"SearchIds", "PassedOver"} <= tried_on(options, search_client, Searches, 0.06)
+    assert {"SearchIds", "Search index passed over"} <= tried_on(
+        options, search_client, Searches, 0.06
+    )

@@ -5,13 +5,12 @@ the index could not be used, EXPLAIN can say so.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
-from ...execution.operators import Plan
-from ..base import Access, Backend, Selection, Summary
+from ...execution.operators import Assumption, Plan
+from ..base import Backend, Selection, Summary
 from .offers import Offers, terms
-from .steps import PassedOver
 
 _offers = lru_cache(maxsize=4)(Offers)  # the planner asks twice about an aggregate
 
@@ -23,18 +22,20 @@ class RediSearch(Backend):
     values: bool = False  # use it for tags, dates and counts by themselves too
     standby: tuple[Backend, ...] = ()  # offered only for what it does not answer in full
 
-    def select(self, selection: Selection) -> Iterator[Access]:
+    def select(self, selection: Selection) -> Iterator[Plan]:
         seeks = self.trigrams and terms(selection.condition, selection.statistics)
         if not seeks and not self.values:
-            yield from (access for each in self.others for access in each.select(selection))
+            yield from (plan for each in self.others for plan in each.select(selection))
             return
         offers = _offers(selection.statistics)
         found = [*offers.by_trigrams(selection)] if seeks else []
         found += offers.by_values(selection) if self.values else ()
-        answered = any(each.exact and each.sorted_by == len(selection.order) for each in found)
+        answered = any(each.exact and each.order == selection.order for each in found)
+        answered &= not selection.columns or selection.statistics.schema.key in selection.columns
+        answered &= Assumption.FEW_CHANGES not in selection.distrusted
         for backend in self._backends(offers, answered):
             found += backend.select(selection)
-        yield from (replace(access, plan=_explained(access.plan, offers)) for access in found)
+        yield from (_explained(plan, offers) for plan in found)
 
     def summarize(self, summary: Summary) -> Iterator[Plan]:
         seeks = self.trigrams and terms(summary.condition, summary.statistics)
@@ -44,7 +45,8 @@ class RediSearch(Backend):
         offers = _offers(summary.statistics)
         if seeks:
             offers.trigram_filter(summary.condition)  # for its reasons
-        if counts := self.values and offers.counts(summary):
+        trusted = Assumption.FEW_CHANGES not in summary.selection.distrusted
+        if counts := self.values and trusted and offers.counts(summary):
             yield counts
         for backend in self._backends(offers, answered=bool(counts)):
             yield from (_explained(plan, offers) for plan in backend.summarize(summary))
@@ -54,6 +56,5 @@ class RediSearch(Backend):
 
 
 def _explained(plan: Plan, offers: Offers) -> Plan:
-    if not offers.reasons:
-        return plan
-    return PassedOver(reasons=[*offers.reasons], inputs=(plan,), rows=plan.rows, cost=plan.cost)
+    plan.remarks = [f"Search index passed over: {reason}" for reason in offers.reasons]
+    return plan

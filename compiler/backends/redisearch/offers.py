@@ -15,7 +15,7 @@ from ...optimizer import costs
 from ...optimizer.predicates import NOTHING, Condition, Leaf, Values, all_of, leaves, restrict
 from ...optimizer.statistics import Statistics
 from ...semantics import evaluator
-from ..base import Access, Selection, Summary, counts_rows
+from ..base import Selection, Summary, counts_rows
 from . import paging
 from .queries import MAX_NESTING, Speller, both, nesting, term_of
 from .steps import SearchCounts, SearchIds, count
@@ -77,21 +77,21 @@ class Offers:
             return None
         return pushed, hits
 
-    def by_trigrams(self, selection: Selection) -> Iterator[Access]:
+    def by_trigrams(self, selection: Selection) -> Iterator[Plan]:
         if found := self.trigram_filter(selection.condition):
             caveat = (
                 f"a superset; texts of more than {self.speller.index.longest:,} characters "
                 "(SEARCH_MAX_TEXT) have no trigrams, so their rows are always fetched"
             )
             _, unanswered = self._pushed(selection.condition, trigrams=False)
-            yield from self._accesses(selection, found[0], unanswered, found[1], caveat)
+            yield from self._searches(selection, found[0], unanswered, found[1], caveat)
 
-    def by_values(self, selection: Selection) -> Iterator[Access]:
+    def by_values(self, selection: Selection) -> Iterator[Plan]:
         if self.indexes:
             pushed, unanswered = self._pushed(selection.condition, trigrams=False)
             if pushed != NOTHING:
                 hits = self.statistics.estimate(pushed)
-                yield from self._accesses(selection, pushed, unanswered, hits)
+                yield from self._searches(selection, pushed, unanswered, hits)
 
     def counts(self, summary: Summary) -> Plan | None:
         if not self.indexes or summary.keys or not all(map(counts_rows, summary.measures)):
@@ -109,6 +109,8 @@ class Offers:
             indexes=self.indexes,
             condition=summary.condition,
             query=summary.query,
+            statistics=self.statistics,
+            columns=summary.columns,
             queries=queries,
             rows=1,
             cost=cost,
@@ -125,14 +127,14 @@ class Offers:
 
         return restrict(condition, supported)
 
-    def _accesses(
+    def _searches(
         self,
         selection: Selection,
         pushed: Condition,
         unanswered: tuple[Leaf, ...],
         hits: float,
         *caveats: str,
-    ) -> Iterator[Access]:
+    ) -> Iterator[Plan]:
         """One in date order, and one that takes a tag's values in turn if the order starts so."""
         order, query, exact = selection.order, self.speller.query(pushed), not unanswered
         ways: list[tuple[ir.SortKey | None, list[str]]] = [(None, [query])]
@@ -145,16 +147,20 @@ class Offers:
             read = selection.needed(hits, in_order=in_order or sorted_by > 0, all_match=exact)
             if tag and not in_order:  # a value's rows are all read, to be sorted
                 read = min(read + hits / len(queries), hits)
-            skip = selection.offset if exact and in_order else 0
+            skip = selection.offset if exact and in_order and sorted_by else 0
             searches = max(len(queries) * read / max(hits, 1), 1) + read // paging.STEP
-            plan = SearchIds(
+            yield SearchIds(
                 indexes=self.indexes,
                 condition=pushed,
                 queries=queries,
                 tag=tag,
                 field=field,
                 key=key,
-                skip=skip,
+                columns=frozenset({self.schema.key}),
+                order=order[:sorted_by],
+                exact=exact,
+                unanswered=unanswered,
+                skipped=skip,
                 whole=selection.limit is None or not (in_order or sorted_by),
                 caveats=caveats,
                 rows=max(read - skip, 0),
@@ -162,7 +168,6 @@ class Offers:
                 + hits * costs.SEARCH_HIT
                 + read * costs.SEARCH_ID,
             )
-            yield Access(plan, exact, unanswered, sorted_by, skip)
 
     def _field(self, key: ir.SortKey) -> Field | None:
         return self.schema.by_name[key.expr.name] if isinstance(key.expr, ir.Column) else None

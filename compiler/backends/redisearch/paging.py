@@ -18,13 +18,13 @@ type Hit = tuple[int, bytes]  # sort key and id
 
 
 def walk(
-    keys: SearchKeys, query: str, attribute: str, descending: bool, size: int, end: int = LARGEST
+    keys: SearchKeys, query: str, attribute: str, descending: bool, size: int
 ) -> Iterator[Hit]:
-    """By the attribute, which every hit must have, and then by id. `end` bounds an ascent."""
+    """By the attribute, which every hit must have, and then by id."""
     sign, direction = (-1, "DESC") if descending else (1, "ASC")
     start, width = -LARGEST, None  # positions are sort keys times the sign, so they ascend
-    while start <= end:
-        stop, size = end if width is None else min(start + width, end), min(size, STEP)
+    while start <= LARGEST:
+        stop, size = LARGEST if width is None else min(start + width, LARGEST), min(size, STEP)
         narrowed = query
         if (start, stop) != (-LARGEST, LARGEST):
             narrowed = both(query, between(attribute, *sorted((sign * start, sign * stop))))

@@ -8,14 +8,22 @@ from dataclasses import dataclass
 from itertools import product
 
 from resultql.storage.layout import Search
-from resultql.storage.record import to_text
 from resultql.storage.schema import Field, Schema
 from resultql.storage.search import TOO_LONG, letter_token, tag_token
 
 from ... import ir
-from ...optimizer.predicates import AllOf, AnyOf, Condition, Interval, Leaf, Test, Values
-from ...semantics.text import other_cases, upper
-from ..columns.texts import Needle, needle_of
+from ...optimizer.predicates import (
+    AllOf,
+    AnyOf,
+    Condition,
+    Interval,
+    Leaf,
+    Needle,
+    Test,
+    Values,
+    needle_of,
+)
+from ...semantics.text import letters_like
 
 MAX_TRIGRAMS = 12  # of one term; any few of them give a superset
 MAX_VALUES = 5000  # of one tag
@@ -52,7 +60,7 @@ def nesting(condition: Condition) -> int:
 def term_of(leaf: Leaf, schema: Schema) -> tuple[Field, Needle] | None:
     """The text that a row's field must contain for the leaf to hold."""
     match leaf:
-        case Test(expr) if not isinstance(expr, ir.Not) and (needle := needle_of(expr)):
+        case Test(expr) if needle := needle_of(expr):
             (column,) = expr.columns
             return schema.by_name[column.name], needle
     return None
@@ -109,7 +117,6 @@ def _cases(trigram: str, ignore_case: bool) -> frozenset[str]:
     """The tokens that a stored text may have where it matches these three characters."""
 
     def spellings(letter: str) -> set[str]:
-        others = map(to_text, other_cases().get(upper(letter), ())) if ignore_case else ()
-        return set(map(letter_token, {upper(letter) if ignore_case else letter, *others}))
+        return set(map(letter_token, letters_like(letter) if ignore_case else {letter}))
 
     return frozenset("t" + "".join(each) for each in product(*map(spellings, trigram)))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...execution.operators import Plan
-from ..base import Access, Backend, Selection, Summary
+from ...execution.operators import Assumption, Plan
+from ..base import Backend, Selection, Summary
 from .counts import range_counts
 from .orders import extremes, tag_order
 from .shortcuts import intersections, look_ups
@@ -11,7 +11,7 @@ from .walking import walks
 
 
 class SortedSets(Backend):
-    def select(self, selection: Selection) -> Iterator[Access]:
+    def select(self, selection: Selection) -> Iterator[Plan]:
         if selection.statistics.has_sets:
             yield from walks(selection)
             yield from tag_order(selection)
@@ -19,6 +19,7 @@ class SortedSets(Backend):
             yield from look_ups(selection)
 
     def summarize(self, summary: Summary) -> Iterator[Plan]:
-        if summary.statistics.has_sets and summary.statistics.settled:
+        trusted = Assumption.FEW_CHANGES not in summary.selection.distrusted
+        if summary.statistics.has_sets and summary.statistics.settled and trusted:
             yield from range_counts(summary)
             yield from extremes(summary)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from resultql.storage.ledger import SetName, Window
+from resultql.storage.record import LARGEST
 from resultql.storage.schema import Role, Schema
 
 from ...execution import printing
@@ -43,12 +44,8 @@ def is_window(condition: Condition, schema: Schema) -> bool:
 
 
 def split_window(condition: Condition, statistics: Statistics) -> tuple[Window, list[Condition]]:
-    """The range of scores that a condition allows, and its other conjuncts.
-
-    The range ends at the newest row that planning saw, so that a caller who touches each row that
-    it reads, and so moves it to the end, does not meet it again.
-    """
-    (low, high), others = statistics.extent, []
+    """The range of scores that a condition allows, and its other conjuncts."""
+    low, high, others = -LARGEST, LARGEST, []
     for part in conjuncts(condition):
         if isinstance(part, Interval) and is_window(part, statistics.schema):
             low, high = max(low, part.low), min(high, part.high)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import batched
-from typing import Any
 
 from resultql.storage import ledger
 from resultql.storage.ledger import SetName, Window
@@ -11,9 +9,10 @@ from resultql.storage.record import Row, from_micros
 from resultql.storage.schema import Field, Role
 
 from ...execution import printing
-from ...execution.operators import Plan, Runner
+from ...execution.catch_up import confirm_dictionaries
+from ...execution.operators import Assumption, Overrun, Plan, Runner
 from ...optimizer import costs
-from ...optimizer.predicates import EVERYTHING, NOTHING, Condition, Values, all_of, leaves
+from ...optimizer.predicates import NOTHING, Condition, Values, all_of, leaves
 from ...optimizer.statistics import Statistics, sole_field
 from ...semantics.evaluator import Groups
 from ...semantics.scalars import meaning
@@ -21,8 +20,8 @@ from ...semantics.time_buckets import Runs, runs_of
 from ..base import Summary, counts_rows
 from .algebra import is_window, named, split_window, unions
 
-STEP = 500  # ZCOUNTs in one script call
-MAX_CELLS = 2000  # tag values times measures; planning more would take longer than other plans run
+# One script call takes all the counts, so that they are of one moment. This keeps it short.
+MAX_COUNTS = 1500
 
 
 @dataclass
@@ -55,53 +54,66 @@ class RangeCounts(Plan):
     cells: list[tuple[Row, list[Tally]]]
 
     def run(self, run: Runner) -> Iterator[Row]:
+        periods, beyond = self._periods()
+        date = self.summary.statistics.schema.order
         wanted = [
-            ({**values, **date}, [self._ranges(each, period) for each in tallies])
-            for date, period in self._periods()
+            (
+                {**values, date: from_micros(period[0])},
+                [self._ranges(each, period) for each in tallies],
+            )
+            for period in periods
             for values, tallies in self.cells
         ]
-        sizes = self._sizes({part for _, each in wanted for ranges in each for part in ranges})
+        ranges = {part for _, each in wanted for ranges in each for part in ranges}
+        sizes = self._sizes([*ranges, *((None, window) for window in beyond)])
+        if any(sizes[None, window] for window in beyond):
+            raise Overrun(Assumption.FEW_CHANGES)  # A row now has a date outside all the periods.
+        confirm_dictionaries(self.summary.statistics)
         groups, keys = Groups(self.summary.query), [meaning(key) for key in self.summary.keys]
         for row, tallies in wanted:
             rows, *counts = (sum(sizes[x] * sign for x, sign in each.items()) for each in tallies)
             if rows > 0:
                 accumulators = groups.by_key[tuple([key(row) for key in keys])]
                 for accumulator, count in zip(accumulators, counts, strict=True):
-                    accumulator.merge(max(count, 0), None)
+                    accumulator.merge(count, None)
         return groups.rows()
 
-    def _periods(self) -> Iterator[tuple[Row, Window]]:
+    def _periods(self) -> tuple[list[Window], list[Window]]:
+        """The ranges of dates to count in, and those around them that should have no rows."""
         (low, high), _ = split_window(self.summary.condition, self.summary.statistics)
-        while low <= high:
-            end = self.runs.end(low) if self.runs else high + 1
-            yield {self.summary.statistics.schema.order: from_micros(low)}, (low, end - 1)
-            low = end
+        if not self.runs:
+            return [(low, high)], []
+        (start, last), periods = _occupied(self.summary), []
+        before = (low, min(start - 1, high))
+        while start <= last:
+            periods.append((start, (start := self.runs.end(start)) - 1))
+        return periods, [before, (start, high)]
 
     @staticmethod
     def _ranges(count: Tally, period: Window) -> dict[tuple[SetName, Window], int]:
         window = max(count.window[0], period[0]), min(count.window[1], period[1])
         return {(name, window): sign for name, sign in count.signs.items()}
 
-    def _sizes(self, ranges: set[tuple[SetName, Window]]) -> dict[Any, int]:
-        statistics, sizes = self.summary.statistics, dict.fromkeys(ranges, 0)
-        # By window, so that the terms of a difference are mostly counted at the same moment.
-        steps = list(batched(sorted(ranges, key=lambda part: part[1]), STEP))
-        requests = [(keys, keys.count(step)) for keys in statistics.ledgers for step in steps]
-        replies = ledger.read(statistics.table, requests)
-        for step, counts in zip(steps * len(statistics.ledgers), replies, strict=True):
-            for part, count in zip(step, counts, strict=True):
-                sizes[part] += count
-        return sizes
+    def _sizes(self, ranges: list[tuple[SetName, Window]]) -> dict[tuple[SetName, Window], int]:
+        statistics = self.summary.statistics
+        replies = ledger.read(statistics.table, [(x, x.count(ranges)) for x in statistics.ledgers])
+        return dict(zip(ranges, map(sum, zip(*replies, strict=True)), strict=True))
 
     def title(self) -> str:
-        where = self.summary.condition
-        tested = "" if where == EVERYTHING else f" where {printing.condition(where)}"
+        tested = printing.where(self.summary.condition)
         return f"Range counts give {printing.summary(self.summary.query)}{tested}"
 
     def notes(self) -> list[str]:
         sets = (name for _, tallies in self.cells for each in tallies for name in each.signs)
         each = f" for each {self.runs.unit.name.lower()}" if self.runs else ""
         return [f"ZCOUNT {named(sets, self.summary.statistics.schema)}{each}"]
+
+
+def _occupied(summary: Summary) -> Window:
+    """The part of the condition's range of dates in which there were rows at planning."""
+    (low, high), _ = split_window(summary.condition, summary.statistics)
+    first, last = summary.statistics.extent
+    return max(low, first), min(high, last)
 
 
 def range_counts(summary: Summary) -> Iterator[Plan]:
@@ -125,7 +137,7 @@ def range_counts(summary: Summary) -> Iterator[Plan]:
     slices: list[tuple[Row, Condition]] = [({}, summary.condition)]
     for tag in tags:
         values = statistics.dictionary(tag)
-        if values is None or len(values) * (1 + len(summary.wheres)) > MAX_CELLS:
+        if values is None or len(values) * (1 + len(summary.wheres)) > MAX_COUNTS:
             return
         slices = [
             ({tag.name: value}, all_of([summary.condition, Values(tag, frozenset({value}))]))
@@ -142,12 +154,16 @@ def range_counts(summary: Summary) -> Iterator[Plan]:
         terms += sum(len(count.signs) for count in tallies.values() if count)
 
     runs = calendars.pop() if calendars else None
-    periods = runs.between(*split_window(summary.condition, statistics)[0]) if runs else 1
+    low, high = _occupied(summary)
+    periods = runs.between(low, high) if runs else 1
+    if periods * terms > MAX_COUNTS:
+        return
     each_period = terms * len(statistics.ledgers) * costs.RANGE_COUNT + costs.CALENDAR_RUN
     yield RangeCounts(
         summary=summary,
         runs=runs,
         cells=cells,
+        columns=summary.columns,
         rows=min(periods * len(cells), max(statistics.rows, 1)),
         cost=costs.ROUND_TRIP + periods * each_period,
     )

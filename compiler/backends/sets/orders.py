@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from resultql.storage.record import Row, from_micros
+from resultql.storage.record import Row
 from resultql.storage.schema import Role
 
 from ... import ir
 from ...execution import printing
+from ...execution.catch_up import CatchUp
 from ...execution.operators import Plan, Runner
 from ...optimizer.predicates import Values, all_of, conjuncts
 from ...optimizer.statistics import sole_field
 from ...semantics import evaluator
-from ..base import Access, Selection, Summary
+from ..base import Selection, Summary
 from .algebra import unions
 from .walking import Walk, date_order, walks
 
 
-def cheapest_walk(selection: Selection) -> Access:
-    return min(walks(selection), key=lambda access: access.plan.cost)
+def cheapest_walk(selection: Selection) -> Walk:
+    return min(walks(selection), key=lambda walk: walk.cost)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,10 +30,10 @@ class WalkByTag(Plan):
     later: list[Values]
     rest: Selection
 
-    def run(self, run: Runner) -> Iterator[str]:
+    def run(self, run: Runner) -> Iterator[Row]:
         yield from run(self.inputs[0])
         for value in self.later:
-            yield from run(cheapest_walk(replace(self.rest, condition=value)).plan)
+            yield from run(cheapest_walk(replace(self.rest, condition=value)))
 
     def title(self) -> str:
         return f"Take each value in turn, by {printing.sort_keys([self.key])}"
@@ -41,7 +42,7 @@ class WalkByTag(Plan):
         return [f"counts pass over earlier values; {len(self.later):,} more can follow"]
 
 
-def tag_order(selection: Selection) -> Iterator[Access]:
+def tag_order(selection: Selection) -> Iterator[Plan]:
     """For a page in the order of a tag and then the date, if nothing but that tag is tested."""
     statistics, order, condition = selection.statistics, selection.order, selection.condition
     if not order or not isinstance(order[0].expr, ir.Column) or selection.limit is None:
@@ -60,7 +61,8 @@ def tag_order(selection: Selection) -> Iterator[Access]:
         if not unions(Values(tag, frozenset({unset})), statistics):
             return
 
-    ordered = [row[tag.name] for row in evaluator.sort(({tag.name: x} for x in counts), order[:1])]
+    stored = ({tag.name: value} for value in counts if counts[value])
+    ordered = [row[tag.name] for row in evaluator.sort(stored, order[:1])]
     skipped = start = 0
     while start < len(ordered) - 1 and skipped + counts[ordered[start]] <= selection.offset:
         skipped, start = skipped + counts[ordered[start]], start + 1
@@ -69,15 +71,17 @@ def tag_order(selection: Selection) -> Iterator[Access]:
     rest = replace(selection, order=order[1:], offset=0)
     first = cheapest_walk(replace(rest, condition=values[0], offset=selection.offset - skipped))
     walked = 1 + min(len(values) - 1, selection.limit * len(counts) / sum(counts.values()))
-    plan = WalkByTag(
+    yield WalkByTag(
         key=order[0],
         later=values[1:],
         rest=rest,
-        inputs=(first.plan,),
+        inputs=(first,),
+        columns=first.columns,
+        order=order,
+        skipped=skipped + first.skipped,
         rows=selection.offset - skipped - first.skipped + selection.limit,
-        cost=first.plan.cost * walked,
+        cost=first.cost * walked,
     )
-    yield Access(plan, True, sorted_by=len(order), skipped=skipped + first.skipped)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -85,14 +89,11 @@ class Extremes(Plan):
     """The least or greatest date is the score at which a walk starts."""
 
     query: ir.Aggregate
+    date: str
 
     def run(self, run: Runner) -> Iterator[Row]:
-        row = {}
-        for name, walk in zip(self.query.output, self.inputs, strict=True):
-            assert isinstance(walk, Walk)
-            first = next(walk.entries(), None)
-            row[name] = first and from_micros(int(first[0]))
-        yield row
+        firsts = (next(iter(run(walk)), {}).get(self.date) for walk in self.inputs)
+        yield dict(zip(self.query.output, firsts, strict=True))
 
     def title(self) -> str:
         return f"First scores give {printing.summary(self.query)}"
@@ -108,9 +109,16 @@ def extremes(summary: Summary) -> Iterator[Plan]:
             return
         order = (ir.SortKey(date, descending=measure.fold is ir.Fold.MAX),)
         condition = all_of([summary.condition, where])
-        access = cheapest_walk(Selection(statistics, condition, order, 0, 1, summary.cautious))
-        if not access.exact:
+        walk = cheapest_walk(replace(summary.selection, condition=condition, order=order, limit=1))
+        if not walk.exact:
             return
-        inputs.append(access.plan)
-    cost = sum(each.cost for each in inputs)
-    yield Extremes(query=summary.query, inputs=tuple(inputs), rows=1, cost=cost)
+        predicate = ir.And((summary.selection.predicate, measure.where))
+        inputs.append(CatchUp.of(walk, statistics, predicate, whole=False))
+    yield Extremes(
+        query=summary.query,
+        date=statistics.schema.order,
+        inputs=tuple(inputs),
+        columns=summary.columns,
+        rows=1,
+        cost=sum(each.cost for each in inputs),
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import batched
-from typing import Any
 
 from resultql.storage import ledger
 from resultql.storage.keys import by_partition
@@ -13,7 +12,7 @@ from resultql.storage.record import to_bytes
 from ...execution import printing
 from ...optimizer import costs
 from ...optimizer.predicates import Values, all_of, conjuncts, named_ids
-from ..base import Access, Selection
+from ..base import Selection
 from .algebra import named, unions
 from .walking import STEP, Entry, Walk, scored, walks
 
@@ -77,7 +76,7 @@ def _arranged(walk: Walk, entries: Iterable[Entry]) -> Iterator[Entry]:
     return iter(sorted((x for x in entries if low <= x[0] <= high), reverse=walk.descending))
 
 
-def intersections(selection: Selection) -> Iterator[Access]:
+def intersections(selection: Selection) -> Iterator[Walk]:
     statistics, partitions = selection.statistics, len(selection.statistics.ledgers)
     sets = {
         part: union
@@ -92,25 +91,19 @@ def intersections(selection: Selection) -> Iterator[Access]:
     common = statistics.estimate(all_of(sets))
     if smallest.rows > partitions * MAX_INTERSECTED or common > partitions * STEP / 2:
         return
-    for access in walks(replace(selection, offset=0, limit=None)):
-        if isinstance(walk := access.plan, Walk) and walk.sets == smallest.sets:
+    for walk in walks(replace(selection, offset=0, limit=None)):
+        if walk.sets == smallest.sets:
             passes = 1 + (smallest.rows > partitions * STEP and common >= 1)
             cost = passes * smallest.rows * costs.INTERSECT_MEMBER + walk.cost_of(common)
-            changed: dict[str, Any] = {"others": [each.sets[0] for each in others], "cost": cost}
-            yield replace(access, plan=Intersect(**vars(walk) | changed))
+            yield Intersect(**vars(replace(walk, cost=cost)), others=[x.sets[0] for x in others])
 
 
-def look_ups(selection: Selection) -> Iterator[Access]:
+def look_ups(selection: Selection) -> Iterator[Walk]:
     if not (ids := named_ids(selection.condition)):
         return
     rest = all_of(part for part in conjuncts(selection.condition) if part is not ids)
-    access = next(walks(replace(selection, condition=rest, offset=0, limit=None)))
-    walk = access.plan
-    assert isinstance(walk, Walk)
+    walk = next(walks(replace(selection, condition=rest, offset=0, limit=None)))
     found = len(ids.values) * walk.rows / max(selection.statistics.rows, 1)
-    changed: dict[str, Any] = {
-        "ids": ids.values,
-        "rows": selection.needed(found, in_order=access.sorted_by > 0, all_match=access.exact),
-        "cost": walk.cost_of(len(ids.values)),
-    }
-    yield replace(access, plan=LookUp(**vars(walk) | changed))
+    rows = selection.needed(found, in_order=bool(walk.order), all_match=walk.exact)
+    cost = walk.cost_of(len(ids.values))
+    yield LookUp(**vars(replace(walk, rows=rows, cost=cost)), ids=ids.values)

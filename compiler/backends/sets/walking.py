@@ -13,11 +13,11 @@ from operator import itemgetter
 
 from resultql.storage import ledger
 from resultql.storage.ledger import LedgerKeys, SetName, Window
-from resultql.storage.record import to_text
+from resultql.storage.record import LARGEST, Row, from_micros, to_text
 
 from ... import ir
 from ...execution import printing
-from ...execution.operators import Overrun, Plan, Runner
+from ...execution.operators import Assumption, Overrun, Plan, Runner
 from ...optimizer import costs
 from ...optimizer.predicates import (
     EVERYTHING,
@@ -33,7 +33,7 @@ from ...optimizer.predicates import (
     restrict,
 )
 from ...optimizer.statistics import Statistics
-from ..base import Access, Selection
+from ..base import Selection
 from .algebra import Union, is_window, named, split_window, unions
 
 STEP = 1000
@@ -44,6 +44,7 @@ type Entry = tuple[float, bytes, int]  # score, id, and which partition
 @dataclass(eq=False, kw_only=True)
 class Walk(Plan):
     reads_index = True
+    rows_can_move = True
 
     statistics: Statistics
     sets: list[SetName]
@@ -51,12 +52,14 @@ class Walk(Plan):
     descending: bool
     probe: Condition
     spelling: dict[Values, Union]  # of the value sets in `probe`
-    skip: int  # entries to pass over without reading them
     expected: float  # entries to read
     budget: float  # entries after which to give up
 
-    def run(self, run: Runner) -> Iterator[str]:
-        return (to_text(id) for _, id, _ in self.entries())
+    def run(self, run: Runner) -> Iterator[Row]:
+        key, date = self.statistics.schema.key, self.statistics.schema.order
+        if date not in self.columns:
+            return ({key: to_text(id)} for _, id, _ in self.entries())
+        return ({key: to_text(id), date: from_micros(int(at))} for at, id, _ in self.entries())
 
     def entries(self) -> Iterator[Entry]:
         read, size = 0, min(math.ceil(self.expected), STEP) or 1
@@ -65,7 +68,7 @@ class Walk(Plan):
             yield from self._probed(batch) if self.probe != EVERYTHING else batch
             read, size = read + len(batch), min(2 * size, STEP)
             if read > self.budget:
-                raise Overrun
+                raise Overrun(Assumption.PAGE_FILLS_EARLY)
 
     def candidates(self, step: int) -> Iterator[Entry]:
         """The members of the sets in order, of which about `step` are read at first."""
@@ -73,7 +76,7 @@ class Walk(Plan):
         sources = [(keys, name) for keys in ledgers for name in self.sets]
         share = step if len(sources) <= 1 else min(2 * step // len(sources) + 8, step)
         starts = [
-            (keys, keys.walk(name, self.window, self.descending, self.skip, share, ()))
+            (keys, keys.walk(name, self.window, self.descending, self.skipped, share, ()))
             for keys, name in sources
         ]
         replies = ledger.read(self.statistics.table, starts)
@@ -121,17 +124,20 @@ class Walk(Plan):
             assert isinstance(condition, Values)
             union = self.spelling[condition]
             inside = set().union(*(members[name] for name in union.sets))
-            return everyone - inside if union.complement else inside
+            return members[None] - inside if union.complement else inside
 
         kept = meeting(self.probe)
         return [entry for entry in batch if entry[1] in kept]
 
     def _probed_sets(self) -> list[SetName]:
-        return list(dict.fromkeys(name for each in self.spelling.values() for name in each.sets))
+        """A row that was just removed is in no set, so a complement checks last that it exists."""
+        names = [name for each in self.spelling.values() for name in each.sets]
+        exists = [None] * any(each.complement for each in self.spelling.values())
+        return list(dict.fromkeys(names + exists))
 
     def cost_of(self, read: float) -> float:
         sources = len(self.sets) * len(self.statistics.ledgers)
-        probed = sum(len(each.sets) for each in self.spelling.values())
+        probed = len(self._probed_sets())
         return (
             (1 + read // STEP) * (1 + bool(probed)) * costs.ROUND_TRIP
             + (sources + probed) * costs.WALK_SET
@@ -146,11 +152,13 @@ class Walk(Plan):
         return f"Walk {named(self.sets, self.statistics.schema)}, {self.direction}"
 
     def reading(self) -> str:
-        return f"ZRANGE in steps of up to {STEP:,}" + f", from rank {self.skip:,}" * bool(self.skip)
+        return f"ZRANGE in steps of up to {STEP:,}" + f", from rank {self.skipped:,}" * bool(
+            self.skipped
+        )
 
     def notes(self) -> list[str]:
         schema, notes = self.statistics.schema, [self.reading()]
-        if self.window != self.statistics.extent:
+        if self.window != (-LARGEST, LARGEST):
             notes[0] += (
                 f", {printing.condition(Interval(schema.by_name[schema.order], *self.window))}"
             )
@@ -164,7 +172,7 @@ def scored(reply: list[bytes], partition: int) -> list[Entry]:
     return [(float(s), id, partition) for id, s in zip(reply[::2], reply[1::2], strict=True)]
 
 
-def walks(selection: Selection) -> Iterator[Access]:
+def walks(selection: Selection) -> Iterator[Walk]:
     """One candidate that walks all rows, and one for each conjunct that some sets cover."""
     statistics, schema = selection.statistics, selection.statistics.schema
     spellings = {
@@ -181,6 +189,7 @@ def walks(selection: Selection) -> Iterator[Access]:
     in_window = statistics.share(all_of(x for x in conjuncts(pushed) if is_window(x, schema)))
     sorted_by = date_order(selection.order, statistics)
     in_order = sorted_by == len(selection.order)
+    dated = schema.order in selection.columns | ir.names_read(selection.order)
     exact = not unanswered and statistics.settled
 
     drivers = [(Union([None], False, statistics.rows), others)]
@@ -196,7 +205,7 @@ def walks(selection: Selection) -> Iterator[Access]:
         sources, size = len(union.sets) * len(statistics.ledgers), union.rows * in_window
         all_match = exact and probe == EVERYTHING
         read = selection.needed(size, in_order=in_order or sorted_by > 0, all_match=all_match)
-        skip = selection.offset if all_match and in_order and sources == 1 else 0
+        skip = selection.offset if all_match and in_order and sorted_by and sources == 1 else 0
         read = max(read - skip, 0) + (not in_order)  # a tie ends only at the row after it
         hopeful = read < size and not all_match
         plan = Walk(
@@ -206,14 +215,18 @@ def walks(selection: Selection) -> Iterator[Access]:
             descending=not sorted_by or selection.order[0].descending,
             probe=probe,
             spelling=spelling,
-            skip=skip,
+            columns=frozenset({schema.key, *[schema.order] * dated}),
+            order=selection.order[:sorted_by],
+            exact=exact,
+            unanswered=unanswered,
+            skipped=skip,
             expected=read if all_match else 1.2 * read + 8,
             budget=3 * read + STEP / 2 if hopeful else math.inf,
             rows=read * min(statistics.estimate(pushed) / size, 1) if probes and size else read,
             cost=0,
         )
         plan.cost = plan.cost_of(read)
-        yield Access(plan, exact, unanswered, sorted_by, skip)
+        yield plan
 
 
 def date_order(order: tuple[ir.SortKey, ...], statistics: Statistics) -> int:

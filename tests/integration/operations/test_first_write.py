@@ -59,6 +59,14 @@ def test_another_process_can_finish_at_once(orm, options, client):
     assert_sound()
 
 
+def test_the_first_query_completes_the_indexes(orm, client):
+    load(orm, rows := many(2))
+    answers()
+    client.config_resetstat()
+    assert answers() == answers_from(rows)
+    assert scans(client) == 0
+
+
 def test_a_rebuild_takes_over(orm):
     load(orm, many(2))
     rebuild_index()

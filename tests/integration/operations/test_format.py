@@ -9,6 +9,7 @@ from django.db import OperationalError
 
 from resultql.cli.local_server import LocalServer
 from resultql.django_integration.models import GroupResult, TaskResult
+from resultql.storage.audit import audit
 from resultql.storage.errors import NewerFormat
 from resultql.storage.layout import FORMAT
 from resultql.storage.store import Store
@@ -33,12 +34,16 @@ def test_a_store_of_each_format_opens_whole(server_program, number):
     with server:
         for settings in expected["stores"]:
             with using(options := {**settings, "URL": server.url}) as store:
-                assert rebuild_index("--check") == "Tasks: no drift.\nGroups: no drift.\n"
+                assert [x for table in store.tables.values() for x in audit(table)] == []
                 found = store.tasks.get_many([row["task_id"] for row in rows])
                 assert [{x: found[row["task_id"]][x] for x in row} for row in rows] == rows
                 listed = TaskResult.objects.order_by("date_done").values_list("pk", flat=True)
                 assert [*listed] == [*(x["task_id"] for x in rows), "celery-done", "celery-failed"]
                 assert TaskResult.objects.filter(status="FAILURE", queue="mail").count() == 35
+                for name in ("result", "meta", "root_id", "traceback"):
+                    stored = [row for row in rows if "1" in (row[name] or "")]
+                    matching = TaskResult.objects.filter(**{f"{name}__contains": "1"})
+                    assert matching.exclude(pk__startswith="celery-").count() == len(stored)
                 assert GroupResult.objects.get().group_id == "celery-group"
 
                 app = make_app("memory://", options)
@@ -49,6 +54,7 @@ def test_a_store_of_each_format_opens_whole(server_program, number):
                 assert TaskResult.objects.filter(task_name="job.2").delete()[0] == 28
                 load(store, many(130, "new"))
                 assert_sound()
+                assert rebuild_index("--check") == "Tasks: no drift.\nGroups: no drift.\n"
 
 
 @pytest.fixture

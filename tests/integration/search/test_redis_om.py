@@ -9,6 +9,7 @@ from django.test import override_settings
 from resultql.compiler import engine, ir
 from resultql.compiler.backends.redisearch import offers, paging
 from resultql.compiler.backends.redisearch.steps import SearchIds
+from resultql.compiler.execution.catch_up import CatchUp
 from resultql.compiler.execution.operators import run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
@@ -105,10 +106,11 @@ def test_rewriting_rows_while_they_are_read_repeats_none(om, monkeypatch):
     monkeypatch.setattr(paging, "STEP", 4)
     load(om, [task(f"t{n:02}", n) for n in range(30)])
     plans = candidates(om, listing(SUCCESS, ("date_done", "task_id")))
-    (search,) = (step for plan in plans for step in plan.walk() if isinstance(step, SearchIds))
-    met = []
-    for id in run_plainly(search):
-        met.append(id)
+    (search,) = (step for plan in plans for step in plan.walk() if isinstance(step, CatchUp))
+    assert isinstance(search.inputs[0], SearchIds)
+    met, search.first_batch = [], 4
+    for row in run_plainly(search):
+        met.append(id := row["task_id"])
         om.tasks.write(Change(id, {"date_done": NOON + timedelta(days=len(met))}))
         assert len(met) <= 30
     assert met == [f"t{n:02}" for n in range(30)]

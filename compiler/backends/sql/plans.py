@@ -1,0 +1,87 @@
+"""The steps that run in DuckDB. The topmost one runs them all, as one statement."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+from resultql.storage.record import Row
+
+from ... import ir
+from ...execution import printing
+from ...execution.operators import Plan, Runner
+from ...optimizer import costs
+from ...semantics.types import Type
+from .statements import Select
+from .terms import Untranslatable
+
+FETCH_ROWS = 2048
+
+
+@dataclass(eq=False, kw_only=True)
+class SqlPlan(Plan):
+    place = "DuckDB"
+
+    # What the statement will be like. The real one is made once the data's tag values are known.
+    draft: Select
+    types: dict[str, Type]  # of its columns
+    work: float  # its cost without that of handing its rows to Python
+
+    def select(self, connection: Any) -> Select:
+        """Makes the data ready in this connection."""
+        raise NotImplementedError
+
+    def output_cost(self, select: Select, rows: float) -> float:
+        return rows * (costs.SQL_ROW + len(select.columns) * costs.SQL_VALUE)
+
+    def run(self, run: Runner) -> Iterator[Row]:
+        from .database import session
+
+        with session() as connection:
+            select, names = self.select(connection), list(self.types)
+            self.draft, statement = select, select.statement(names)
+            connection.execute(statement, select.parameters.of(statement))
+            while found := connection.fetchmany(FETCH_ROWS):
+                columns = [
+                    select.columns[name].decoded(self.types[name], column)
+                    for name, column in zip(names, zip(*found, strict=True), strict=False)
+                ]
+                rows = zip(*columns, strict=True) if names else repeat((), len(found))
+                yield from [dict(zip(names, values, strict=True)) for values in rows]
+
+    def then(self, operator: ir.Relation, keep: int | None = None) -> Plan:
+        try:
+            draft = self.draft.then(operator)
+        except Untranslatable:
+            return super().then(operator, keep)
+        given = self.after(operator)
+        work = self.work + costs.in_duckdb(operator, self.rows)
+        sorts = isinstance(self, SqlStep) and isinstance(self.operator, ir.Sort)
+        if sorts and isinstance(operator, ir.Limit) and operator.count:
+            work -= costs.saved_by_limit(self.rows, operator.offset + operator.count)
+        types = {name: operator.output[name].type for name in draft.columns}
+        cost = work + self.output_cost(draft, given["rows"])
+        return SqlStep(**given, draft=draft, types=types, work=work, cost=cost)
+
+    def sql(self) -> str:
+        return self.draft.statement(self.types)
+
+
+@dataclass(eq=False, kw_only=True)
+class SqlStep(SqlPlan):
+    operator: ir.Relation
+
+    @property
+    def below(self) -> SqlPlan:
+        (below,) = self.inputs
+        assert isinstance(below, SqlPlan)
+        return below
+
+    def select(self, connection: Any) -> Select:
+        return self.below.select(connection).then(self.operator)
+
+    def output_cost(self, select: Select, rows: float) -> float:
+        return self.below.output_cost(select, rows)
+
+    def title(self) -> str:
+        return printing.operator(self.operator)
