@@ -72,10 +72,14 @@ def pool_began(task_id: Any) -> float | None:
 
 
 def hide_urls_in_reports() -> None:
-    """Have `celery report` and `celery inspect conf` hide the key `URL`, as they do `PASSWORD`."""
+    """Have `celery report` and `celery inspect conf` hide the key `URL`, as they do `PASSWORD`.
+
+    The broker often has the same password, and Celery masks its URL only outside a namespace.
+    """
     hidden = utils.HIDDEN_SETTINGS
     if not hidden.search("URL"):
-        utils.HIDDEN_SETTINGS = re.compile(f"{hidden.pattern}|^URL$", hidden.flags)
+        pattern = f"{hidden.pattern}|^URL$|_BROKER_(READ_|WRITE_)?URL$"
+        utils.HIDDEN_SETTINGS = re.compile(pattern, hidden.flags)
 
 
 def _local(module: str, function: str | None, name: str) -> Any:

@@ -61,8 +61,9 @@ def test_celery_report_shows_no_password(ports, tmp_path):
     (tmp_path / "shop_settings.py").write_text(
         "SECRET_KEY = 'for tests only'\n"
         "INSTALLED_APPS = ['resultql.django_integration']\n"
-        "CELERY_BROKER_URL, CELERY_RESULT_BACKEND = 'memory://', 'resultql'\n"
+        "CELERY_RESULT_BACKEND = 'resultql'\n"
         f"DJANGO_CELERY_RESULTS_REDIS = {setting}\n"
+        f"CELERY_BROKER_URL = 'memory://:{SECRET}@localhost'\n"
     )
     (tmp_path / "shop.py").write_text(
         "from celery import Celery\n"
