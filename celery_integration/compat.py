@@ -47,6 +47,17 @@ def given_headers() -> Mapping[str, Any]:
     return _local("celery.app.amqp", "send_task_message", "headers") or {}
 
 
+def chain_options() -> Mapping[str, Any]:
+    """The options of the chain whose first step is being published. Celery gives it these alone."""
+    for frame in _stack():
+        match frame.f_globals.get("__name__"), frame.f_code.co_qualname:
+            case "celery.canvas", "_chain.run":
+                return frame.f_locals["options"]  # type: ignore[no-any-return]
+            case "celery.app.trace", _:
+                break  # a chain further out has not sent this message
+    return {}
+
+
 def others_edit_messages() -> bool:
     """Whether `before_task_publish` has a receiver besides ours."""
     return len(signals.before_task_publish.receivers) > 1

@@ -64,6 +64,15 @@ def mark_call(app: Any, message: Any, options: Any) -> None:
         or (_are_cut(reprs) and compat.others_edit_messages())
     )
     _mark(message, Verdict.MASKED if masked else Verdict.UNMASKED)
+    if masked:
+        mark_chain(message)
+
+
+def mark_chain(message: Any) -> None:
+    """A caller who masks a whole chain may mean each step, though Celery masks only the first."""
+    options = compat.chain_options()
+    if _masks_among(options) or _masks_among(options.get("headers")):
+        _mark(message, Verdict.INHERITED)
 
 
 def mark_retry(app: Any, message: Any, options: Any, running: Any) -> None:

@@ -113,10 +113,13 @@ def _before_publish(body: Any, headers: Any, properties: Any, **_: Any) -> None:
     if message.retries and calls.HEADER in headers:
         return  # a worker's main process is retrying a task whose process it lost
     headers[calls.HEADER] = calls.new_token()
-    if publish := _expected(message):
+    publish = _expected(message)
+    if publish and publish.backend.extended:
+        masks.mark_call(publish.backend.app, message, properties)
+    elif message.chain or message.chord or getattr(message, "callbacks", None):
+        masks.mark_chain(message)  # a worker may store arguments, though this process does not
+    if publish:
         backend = publish.backend
-        if backend.extended:
-            masks.mark_call(backend.app, message, properties)
         if not backend.store.config.track_pending:
             expect_later(backend, [publish.task_id])
         if message.chain:

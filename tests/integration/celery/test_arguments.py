@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from celery import chord, group, signals
+from celery import chain, chord, group, signals
 from celery.app.task import Context
 from celery.exceptions import MaxRetriesExceededError, NotRegistered
 from kombu import Exchange, Queue, binding
@@ -308,6 +308,48 @@ def test_a_mask_holds_for_whatever_replaces_the_task(extended_worker, shape):
     plain = become.delay(replacements(extended_worker.task, "public")[shape])
     plain.get(timeout=30)
     assert isinstance(plain.args, list)
+
+
+@pytest.mark.parametrize("how", ["call", "set", "headers"])
+@pytest.mark.parametrize("shape", ["tasks", "group", "chord", "chord first", "in a group"])
+def test_a_mask_on_a_chain_holds_for_each_step(extended_worker, shape, how):
+    echo = extended_worker.task("echo")
+
+    def holder():
+        return echo.si(1, secret=SECRET)
+
+    canvas = {
+        "tasks": lambda: holder() | holder() | holder(),
+        "group": lambda: holder() | group(holder(), holder()),
+        "chord": lambda: holder() | group(holder(), holder()) | holder(),
+        "chord first": lambda: chain(chord([holder(), holder()], holder()), holder()),
+        "in a group": lambda: group(holder() | holder(), holder() | holder()),
+    }[shape]()
+    if how == "set":
+        result = canvas.set(**MASKS).delay()
+    else:
+        result = canvas.apply_async(**(MASKS if how == "call" else {"headers": {**MASKS}}))
+    result.get(timeout=30)
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+@pytest.mark.parametrize(
+    ("conf", "first"),
+    [({"result_extended": False}, {}), ({"task_protocol": 1}, {}), ({}, {"ignore_result": True})],
+)
+def test_a_mask_on_a_chain_holds_from_any_publisher(extended_worker, conf, first):
+    echo = extended_worker.publisher(**conf).tasks["tests.tasks.echo"]
+    assert echo.backend
+    canvas = echo.si(1).set(**first) | echo.si(2, secret=SECRET)
+    assert canvas.apply_async(**MASKS).get(timeout=30) == 2
+    assert SECRET not in everything_in(extended_worker.store)
+
+
+def test_a_mask_on_one_step_leaves_the_next_as_it_is(extended_worker):
+    echo = extended_worker.task("echo")
+    last = (echo.si(1, secret=SECRET).set(**MASKS) | echo.si(2)).delay()
+    last.get(timeout=30)
+    assert (last.parent.args, last.args) == ("(***)", [2])
 
 
 def test_a_mask_holds_from_a_worker_that_stores_no_arguments(extended_worker, lasting_server):
