@@ -172,6 +172,12 @@ class ResultQLBackend(Backend):  # type: ignore[misc]
         chain = getattr(request, "chain", None)
         self._fail_chain(chain, TaskRevokedError(reason), store_result=store_result, state=state)
 
+    def end_followers(self, request: Any, exc: Any, state: str, store_result: bool = True) -> None:
+        """Tell a task's chord and chain of a failure or a revoke that Celery keeps from them."""
+        if request.chord:
+            self.on_chord_part_return(request, state, exc)
+        self._fail_chain(request.chain, exc, store_result=store_result, state=state)
+
     def _fail_chain(
         self,
         chain: Any,

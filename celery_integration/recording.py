@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from celery import states
 from celery._state import get_current_task
 from celery.app.trace import get_actual_ignore_result
+from celery.exceptions import TaskError
 
 from resultql.storage.changes import Change, IfAbsent
 from resultql.storage.errors import StoreError
@@ -100,6 +101,8 @@ def record_end(backend: ResultQLBackend, task: Any, state: str | None, outcome: 
             record_state(backend, task_id, states.SUCCESS, Payload(*attempt["success"]), request)
         case states.IGNORED if attempt.get("state") in (None, states.STARTED):
             _withdraw(backend, Event.IGNORED, task_id, request)
+        case states.IGNORED if attempt["state"] in states.PROPAGATE_STATES:
+            _end_followers(backend, task, attempt["state"])
         case states.RETRY if not _stores_errors(task):
             _withdraw(backend, Event.UNSTORED, task_id, request)
         case states.REJECTED | None if request.is_eager:
@@ -112,6 +115,15 @@ def record_end(backend: ResultQLBackend, task: Any, state: str | None, outcome: 
                 _withdraw(backend, Event.UNSTORED, task_id, request)
         case states.REJECTED if outcome.requeue:
             _requeue(backend, request, attempt)
+
+
+def _end_followers(backend: ResultQLBackend, task: Any, state: str) -> None:
+    """The task has declared itself failed or revoked, and its row has the reason."""
+    request = task.request
+    if request.chord or request.chain:
+        reason = backend.get_task_meta(request.id, cache=False)["result"]
+        error = reason if isinstance(reason, BaseException) else TaskError()
+        backend.end_followers(request, error, state, _stores_errors(task))
 
 
 def _stores_errors(task: Any) -> bool:

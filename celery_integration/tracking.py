@@ -16,6 +16,8 @@ from weakref import WeakKeyDictionary
 from celery import signals, states
 from celery._state import get_current_task
 from celery.app.task import Context
+from celery.exceptions import NotRegistered
+from kombu.exceptions import ContentDisallowed, DecodeError
 
 from resultql.storage.changes import Change
 from resultql.storage.errors import StoreError
@@ -206,8 +208,26 @@ def _after_refusal(sender: Any, message: Any, exc: Any = None, **_: Any) -> None
     headers = message.headers or {}
     if exc and headers.get("id") and (backend := _backend_of(sender.app)):
         known = {name: headers.get(name) for name in ("id", "task", calls.HEADER)}
-        stored = not headers.get("ignore_result")
-        backend.mark_as_failure(headers["id"], exc, request=Context(known), store_result=stored)
+        request, stored = Context(known | _canvas_of(message)), not headers.get("ignore_result")
+        backend.mark_as_failure(headers["id"], exc, request=request, store_result=stored)
+
+
+def _after_unknown_task(sender: Any, message: Any, exc: Any, id: str, **_: Any) -> None:
+    """A worker that lacks a task fails it, but does not look for the tasks that wait for it."""
+    if backend := _backend_of(sender.app):
+        request = Context(_canvas_of(message), id=id)
+        stored = not (message.headers or {}).get("ignore_result")
+        backend.end_followers(request, NotRegistered(*exc.args), states.FAILURE, stored)
+
+
+def _canvas_of(message: Any) -> dict[str, Any]:
+    """The chain and the chord of a message that no task has received, if its body can be read."""
+    try:
+        request = _as_request(message.decode(), message.headers or {})
+    except ContentDisallowed, DecodeError, LookupError, TypeError, ValueError:
+        return {}
+    names = ("chain", "chord", "group", "group_index")
+    return {name: getattr(request, name, None) for name in names}
 
 
 # Celery logs what a receiver raises, and carries on.
@@ -216,3 +236,4 @@ signals.after_task_publish.connect(_after_publish)
 signals.task_prerun.connect(_before_run)
 signals.task_postrun.connect(_after_run)
 signals.task_rejected.connect(_after_refusal)
+signals.task_unknown.connect(_after_unknown_task)

@@ -3,10 +3,16 @@
 import time
 
 import pytest
-from celery import chord, group
+from celery import chord, group, signals
 from celery.app.task import Context
 from celery.app.trace import build_tracer
-from celery.exceptions import ChordError, TaskError, TaskRevokedError
+from celery.exceptions import (
+    ChordError,
+    InvalidTaskError,
+    NotRegistered,
+    TaskError,
+    TaskRevokedError,
+)
 
 from tests.workers import eventually
 
@@ -232,16 +238,54 @@ def canvases(first, echo):
     }
 
 
+FAIL, ACT = "tests.tasks.fail", "tests.tasks.act"
+
+# The task's name, arguments and options, and the error that it leaves to those that follow it.
+FIRST_TASKS = {
+    "fails": (FAIL, [], {}, ValueError),
+    "fails unstored": (FAIL, [], IGNORED, ValueError),
+    "expires": (FAIL, [], {"expires": -1}, TaskRevokedError),
+    "is unknown": ("no.such.task", [], {}, NotRegistered),
+    "says it failed": (ACT, [["state", "FAILURE", {"reason": "bad"}], ["ignore"]], {}, TaskError),
+    "says it is revoked": (ACT, [["state", "REVOKED"], ["ignore"]], {}, TaskError),
+}
+
+
 @pytest.mark.parametrize("shape", canvases(None, None))
-@pytest.mark.parametrize("how", ["fails", "fails unstored", "expires"])
+@pytest.mark.parametrize("how", FIRST_TASKS)
 def test_nothing_waits_for_what_follows_a_task_that(worker, how, shape):
-    options = {"fails": {}, "fails unstored": IGNORED, "expires": {"expires": -1}}[how]
-    first = worker.task("fail").si().set(**options)
+    name, steps, options, expected = FIRST_TASKS[how]
+    first = worker.app.signature(name, steps, immutable=True).set(**options)
     results = leaves(canvases(first, worker.task("echo"))[shape]().delay())
     assert results
     for result in results:
         error = worker.app.AsyncResult(result.id).get(timeout=10, propagate=False)
-        assert isinstance(error, ValueError | TaskRevokedError | ChordError)
+        assert isinstance(error, expected | ChordError)
+
+
+def test_a_message_with_a_bad_eta_fails_what_follows_it(worker):
+    # This makes the main process of the quiet worker load its backend.
+    worker.app.send_task("no.such.task").get(timeout=30, propagate=False)
+    echo = worker.task("echo")
+
+    def spoil(headers, **_):
+        headers["eta"] = "soon"
+
+    signals.before_task_publish.connect(spoil)
+    try:
+        last = (echo.s() | echo.s()).delay()
+    finally:
+        signals.before_task_publish.disconnect(spoil)
+    with pytest.raises(InvalidTaskError):
+        worker.app.AsyncResult(last.id).get(timeout=10)
+
+
+def test_a_chord_fails_if_a_member_in_protocol_1_is_unknown(worker):
+    app = worker.publisher(task_protocol=1)
+    echo = app.tasks["tests.tasks.echo"]
+    body = chord([app.signature("no.such.task"), echo.s()], echo.s(), app=app).delay()
+    with pytest.raises(ChordError, match="never registered"):
+        app.AsyncResult(body.id).get(timeout=10)
 
 
 def test_a_group_after_a_failed_task_raises_its_error(worker):
