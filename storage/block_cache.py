@@ -5,6 +5,7 @@ ever taken for current when it is stale.
 """
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import count
@@ -27,6 +28,7 @@ class BlockCache:
         self._lock, self._clock = Lock(), count()
         self._blocks: dict[bytes, dict[int, Block]] = {}
         self._last_used: dict[tuple[bytes, str], int] = {}
+        self._rows, self._demand = Counter[tuple[bytes, str]](), Counter[tuple[bytes, str]]()
         self.nbytes = 0
 
     def get(self, stem: bytes, number: int) -> Block | None:
@@ -34,16 +36,23 @@ class BlockCache:
 
     def rows(self, stem: bytes, text: str = CELLS) -> int:
         """How many rows have their cells here, or the text column of this alias."""
-        blocks = list(self._blocks.get(stem, {}).values())
-        return sum(each.cells.size for each in blocks if text == CELLS or text in each.texts)
+        return self._rows[stem, text]
 
-    def begin_scan(self, stem: bytes, live: Collection[int], aliases: Iterable[str]) -> None:
-        """Note which columns are in use, and drop the blocks whose rows have all gone."""
+    def demand(self, stem: bytes, text: str = CELLS) -> int:
+        """Counts a query that could use a column. Returns how many have since it was evicted."""
+        self._demand[stem, text] += 1
+        return self._demand[stem, text]
+
+    def begin_scan(
+        self, stem: bytes, live: Collection[int], aliases: Iterable[str]
+    ) -> dict[int, Block]:
+        """Notes which columns are in use, drops the blocks that have gone, and gives the rest."""
         with self._lock:
             now = next(self._clock)
             self._last_used.update({(stem, alias): now for alias in (CELLS, *aliases)})
             for number in self._blocks.get(stem, {}).keys() - live:
                 self._remove(stem, number)
+            return dict(self._blocks.get(stem, {}))
 
     def put(self, block: Block, limit: int) -> None:
         with self._lock:
@@ -65,6 +74,7 @@ class BlockCache:
         for _, number, _, alias, stem in columns:
             if self.nbytes <= limit:
                 return
+            del self._demand[stem, alias]
             if (block := self._remove(stem, number)) and alias != CELLS:
                 tags = {name: each for name, each in block.tags.items() if name != alias}
                 texts = {name: each for name, each in block.texts.items() if name != alias}
@@ -73,12 +83,17 @@ class BlockCache:
     def _store(self, block: Block) -> None:
         self._remove(block.keys.stem, block.number)
         self._blocks.setdefault(block.keys.stem, {})[block.number] = block
-        self.nbytes += block.nbytes
+        self._count(block, 1)
 
     def _remove(self, stem: bytes, number: int) -> Block | None:
         if block := self._blocks.get(stem, {}).pop(number, None):
-            self.nbytes -= block.nbytes
+            self._count(block, -1)
         return block
+
+    def _count(self, block: Block, sign: int) -> None:
+        self.nbytes += sign * block.nbytes
+        for alias in (CELLS, *block.texts):
+            self._rows[block.keys.stem, alias] += sign * block.cells.size
 
 
 cache = BlockCache()

@@ -1,65 +1,109 @@
 """Reading a ledger's blocks: from the process's cache where that is current, or else from Redis."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import batched, chain
-from sys import getsizeof
+from itertools import batched, chain, groupby, islice
 
 import numpy as np
 
 from . import ledger
 from .block_cache import CELLS, cache
-from .blocks import Block, Cells, Pages, TagColumn, TextColumn, narrowed
-from .ledger import BLOCK_PAGES, BLOCK_ROWS, LedgerKeys, Window
+from .blocks import Block, Cells, Dictionary, TagColumn, TextColumn, narrowed
+from .census import Census
+from .ledger import BLOCK_PAGES, BLOCK_ROWS, PAGE_ROWS, PARTITION_PLACES, LedgerKeys, Window
 from .record import to_text
 from .server import Pending, one_ahead
 from .table import Table
 
 MGET_KEYS = 32  # A key holds a few kilobytes, and at most about 32.
 VALUES_STEP = 2000
+ID_COLUMN_PAGES = 64  # Looking up ids in this many pages takes about as long as reading them all.
 
 
 def overlap(one: Window, other: Window) -> bool:
-    return max(one[0], other[0]) <= min(one[1], other[1])
+    return one[0] <= other[1] and other[0] <= one[1]
 
 
 class BlockReader:
     """Columns are named by their aliases. The cells come with every block."""
 
-    def __init__(self, table: Table, ledgers: Sequence[LedgerKeys]) -> None:
-        self._table, self._ledgers = table, ledgers
+    def __init__(
+        self, table: Table, ledgers: Sequence[LedgerKeys], census: Sequence[Census]
+    ) -> None:
+        self._table, self._ledgers, self._census = table, ledgers, census
 
     def blocks(
-        self, window: Window | None, aliases: Collection[str], later: Collection[str] = ()
+        self, window: Window | None, aliases: frozenset[str], later: Collection[str] = ()
     ) -> Iterator[Block]:
-        """The blocks that may hold these dates, newest first. `later` may be asked for next."""
-        replies = ledger.read(self._table, [(x, x.block_versions()) for x in self._ledgers])
-        wanted = []
-        for keys, reply in zip(self._ledgers, replies, strict=True):
+        """The blocks that may hold these dates. `later` may be asked for next."""
+        requests = [(x, each) for x in self._ledgers for each in (x.block_versions(), x.appended())]
+        replies, ready, wanted = ledger.read(self._table, requests), [], []
+        for keys, reply, appended in zip(self._ledgers, replies[::2], replies[1::2], strict=True):
             versions = dict(zip(map(int, reply[::2]), reply[1::2], strict=True))
-            cache.begin_scan(keys.stem, versions, (*aliases, *later))
+            cached, now = cache.begin_scan(keys.stem, versions, (*aliases, *later)), self._now(keys)
             for number, version in sorted(versions.items(), reverse=True):
-                if window is None or overlap(ledger.dates_of(version), window):
-                    cached = cache.get(keys.stem, number)
-                    wanted.append((keys, number, cached if _has(cached, version) else None))
-        return one_ahead(self._request(*each, aliases) for each in wanted)
+                if window and not overlap(ledger.dates_of(version), window):
+                    continue
+                block = cached.get(number)
+                if block and (block.version != version or block.cells.first_deadline < now):
+                    block = None
+                if block and aliases <= block.aliases:
+                    ready.append(block)
+                else:
+                    wanted.append((keys, number, block, aliases, (version, int(appended or 0))))
+        return chain(ready, one_ahead(self._request(*each) for each in wanted))
 
-    def widened(self, blocks: Iterable[Block], aliases: Collection[str]) -> Iterator[Block]:
+    def widened(self, blocks: Iterable[Block], aliases: frozenset[str]) -> Iterator[Block]:
         """The same blocks with more columns. One that has changed since is read anew."""
         return one_ahead(self._request(x.keys, x.number, x, aliases) for x in blocks)
 
+    def ids(self, addresses: Sequence[int]) -> list[str | None]:
+        """The id at each address, or None if the row has gone and its id is not known.
+
+        A place keeps its id, so a cached block can tell it even if it is stale. Otherwise Redis is
+        asked, until that has taken as long for a block as reading its whole column of ids would.
+        """
+        found: dict[int, str | None] = {}
+        for first, group in groupby(sorted(addresses), lambda x: x - x % BLOCK_ROWS):
+            there, (partition, place) = list(group), divmod(first, PARTITION_PLACES)
+            if not (block := cache.get(self._ledgers[partition].stem, place // BLOCK_ROWS)):
+                continue
+            if "id" not in block.texts:
+                block.cells.pages_asked_for_ids += len({each // PAGE_ROWS for each in there})
+                if block.cells.pages_asked_for_ids < ID_COLUMN_PAGES:
+                    continue
+                block.cells.pages_asked_for_ids = 0
+                (block,) = self.widened([block], frozenset({"id"}))
+            places, ids = memoryview(block.cells.places), block.texts["id"]
+            for address in there:
+                row = bisect_left(places, address - first)
+                if row < len(places) and places[row] == address - first:
+                    found[address] = ids.text(row)
+        if rest := [each for each in addresses if found.get(each) is None]:
+            found.update(zip(rest, ledger.ids_at(self._table, self._ledgers, rest), strict=True))
+        return list(map(found.__getitem__, addresses))
+
+    def _now(self, keys: LedgerKeys) -> int:
+        return self._census[keys.partition.number].now
+
     def _request(
-        self, keys: LedgerKeys, number: int, known: Block | None, aliases: Collection[str]
+        self,
+        keys: LedgerKeys,
+        number: int,
+        known: Block | None,
+        aliases: frozenset[str],
+        listed: tuple[bytes, int] | None = None,
     ) -> Pending[Block]:
-        if known:
-            held = (known.cells.numbers, known.tags, known.texts)
-            if not (missing := set(aliases).difference(*held)):
-                return lambda: known
-        else:
-            missing = {CELLS, *aliases}.difference(keys.index.numbers)
+        """`listed` is the block's version a moment ago, and how many places were then taken."""
+        missing = aliases - known.aliases if known else {CELLS, *aliases} - {*keys.index.numbers}
+        if known and not missing:
+            return lambda: known
         # One MGET takes all the columns of its pages, so a row is read at one moment.
         columns = sorted(missing.difference(keys.index.tags))
         numbers = range(number * BLOCK_PAGES, (number + 1) * BLOCK_PAGES)
+        if listed:
+            numbers = numbers[: max(listed[1] // PAGE_ROWS + 1 - numbers.start, 1)]
         steps = batched(numbers, max(MGET_KEYS // len(columns), 1)) if columns else ()
         version = keys.block_version(number)
         commands = [version, *(keys.pages(step, columns) for step in steps), version]
@@ -67,39 +111,35 @@ class BlockReader:
 
         def finish() -> Block:
             before, *replies, after = pending()
-            if known and not _has(known, after):
+            if known and (after is None or after != known.version):
                 return self._request(keys, number, None, aliases)()
             strings = [page or b"" for page in chain.from_iterable(replies)]
-            pages: dict[str, Pages] = {
-                x: strings[at :: len(columns)] for at, x in enumerate(columns)
-            }
+            pages = {x: strings[at :: len(columns)] for at, x in enumerate(columns)}
+            # Pages that were left out may have been begun since the block was listed.
+            whole = len(numbers) == BLOCK_PAGES or (listed and listed[0] == after)
+            cells = known.cells if known else Cells(keys.index, pages.pop(CELLS), self._now(keys))
             block = known or Block(
-                keys,
-                number,
-                after if before == after else None,
-                Cells(keys.index, pages.pop(CELLS), keys.address(number * BLOCK_ROWS)),
+                keys, number, after if whole and before == after else None, cells
             )
-            places = block.cells.addresses % BLOCK_ROWS
-            texts = {alias: TextColumn.of(each, places) for alias, each in pages.items()}
-            tags = {x: self._decoded(block, x) for x in missing.intersection(keys.index.tags)}
+            texts = {alias: TextColumn.of(each, cells.places) for alias, each in pages.items()}
+            tags = self._tags(block, missing.intersection(keys.index.tags))
             block = replace(block, tags={**block.tags, **tags}, texts={**block.texts, **texts})
             cache.put(block, self._table.config.column_cache_bytes)
             return block
 
         return finish
 
-    def _decoded(self, block: Block, alias: str) -> TagColumn:
+    def _tags(self, block: Block, aliases: Collection[str]) -> dict[str, TagColumn]:
         """The block was current a moment ago, and a code keeps its value for a minute past use."""
-        keys, codes = block.keys, block.cells.codes[alias]
-        used = np.flatnonzero(np.bincount(codes))
-        positions = np.zeros(int(codes.max(initial=0)) + 1, np.int32)
-        positions[used] = np.arange(len(used))
-        steps = [(keys, keys.values(alias, some)) for some in batched(used.tolist(), VALUES_STEP)]
+        keys, codes, columns = block.keys, block.cells.codes, {}
+        used = {alias: np.bincount(codes[alias]).nonzero()[0].tolist() for alias in aliases}
+        asked = [f"{alias}:{code}" for alias in used for code in used[alias]]
+        steps = [(keys, keys.values(some)) for some in batched(asked, VALUES_STEP)]
         found = chain.from_iterable(ledger.read(self._table, steps) if steps else ())
-        values = [None if value is None else to_text(value) for value in found]
-        positions = narrowed(positions).take(codes)
-        return TagColumn(positions, values, positions.nbytes + sum(map(getsizeof, values)))
-
-
-def _has(block: Block | None, version: bytes | None) -> bool:
-    return block is not None and version is not None and block.version == version
+        for alias, some in used.items():
+            values = [None if x is None else to_text(x) for x in islice(found, len(some))]
+            dictionary = Dictionary.of(frozenset(values))
+            positions = np.zeros(max(some, default=0) + 1, np.int32)
+            positions[some] = [dictionary.positions[value] for value in values]
+            columns[alias] = TagColumn(narrowed(positions).take(codes[alias]), dictionary)
+        return columns

@@ -1,73 +1,77 @@
-"""A block of a ledger's pages, decoded into Arrow arrays. `lua/pages.lua` describes the pages."""
+"""A block of a ledger's pages, decoded into columns. `lua/pages.lua` describes the pages."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from sys import getsizeof
+from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
 
-import nanoarrow as na
 import numpy as np
-from numpy.typing import NDArray
 
+from . import arrow
+from .arrow import INLINE, NULL, Array, ArrowArray
 from .layout import Ledger
 from .ledger import BLOCK_PAGES, BLOCK_ROWS, MARK, PAGE_ROWS, TOO_LONG, LedgerKeys, Window
+from .record import LARGEST
 
-type Array = NDArray[Any]
-type ArrowArray = Any
 type Pages = Sequence[bytes]
 
-INT64, TEXT = na.c_schema(na.int64()), na.c_schema(na.string_view())
-_SCHEMAS = {np.dtype(x): na.c_schema(getattr(na, x)()) for x in ("uint8", "int32", "int64")}
 
-INLINE = 12  # Arrow keeps a text of up to this many bytes inside its view.
-_LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
-
-
-def to_arrow(values: Array) -> ArrowArray:
-    """Integers without nulls, in the same memory."""
-    return _arrow(_SCHEMAS[values.dtype], len(values), None, values)
-
-
-def record_batch(schema: Any, size: int, columns: Sequence[ArrowArray]) -> ArrowArray:
-    return na.c_array_from_buffers(schema, size, [None], children=columns, validation_level="none")
-
-
-def _arrow(schema: Any, size: int, present: Array | None, *buffers: Any) -> ArrowArray:
-    bitmap = None if present is None else np.packbits(present, bitorder="little")
-    return na.c_array_from_buffers(schema, size, [bitmap, *buffers], validation_level="none")
-
-
-class NumberColumn(NamedTuple):
+@dataclass(eq=False)
+class NumberColumn:
     """Integers, or dates in microseconds."""
 
-    array: ArrowArray
+    values: Array  # with NULL for null
     bounds: Window  # which are inverted if every value is null
+    has_nulls: bool
+
+    @cached_property
+    def array(self) -> ArrowArray:
+        return arrow.numbers(self.values)
+
+
+class Dictionary:
+    """The values of a tag that occur in a block, in order and with null last."""
+
+    def __init__(self, values: frozenset[str | None]) -> None:
+        self.values = in_order(values)
+        self.positions = {value: at for at, value in enumerate(self.values)}
+        self.array = np.array(self.values, object)
+        self.nbytes = 2 * getsizeof(self.positions) + sum(map(getsizeof, values))
 
     @classmethod
-    def of(cls, cells: Array) -> Self:
-        cells = cells.copy()  # A contiguous array is several times quicker to work on.
-        present = cells == cells  # Null is stored as NaN.
-        numbers = np.where(present, cells, 0).astype(np.int64)
-        known = numbers[present]
-        bounds = (int(known.min()), int(known.max())) if len(known) else (1, 0)
-        return cls(_arrow(INT64, len(numbers), present, numbers), bounds)
+    def of(cls, values: frozenset[str | None]) -> Dictionary:
+        """Blocks with the same values share one, so a query looks through it only once."""
+        return _dictionaries.get(values) or _dictionaries.setdefault(values, cls(values))
+
+
+_dictionaries = WeakValueDictionary[frozenset[str | None], Dictionary]()
+
+
+def in_order(values: frozenset[str | None]) -> list[str | None]:
+    return [*sorted(x for x in values if x is not None), *[None] * (None in values)]
 
 
 class TagColumn(NamedTuple):
-    """Each row's position in `values`, which are those that occur in the block."""
+    positions: Array  # of each row's value in the dictionary
+    dictionary: Dictionary
 
-    positions: Array
-    values: list[str | None]
-    nbytes: int
+    @property
+    def nbytes(self) -> int:
+        return self.positions.nbytes + self.dictionary.nbytes
 
 
-class TextColumn(NamedTuple):
-    """Views into the pages' own bytes, so no text is copied or split."""
+@dataclass(eq=False)
+class TextColumn:
+    """Arrow's views into the pages' own bytes, so no text is copied or split."""
 
-    array: ArrowArray
+    views: Array
+    buffer: bytes
     # The rows whose text is only in their record: it is too long for a page, or it holds a lone
-    # surrogate, which Arrow cannot. They are null in the array.
+    # surrogate, which Arrow cannot. They are null here.
     omitted: Array
-    nbytes: int
 
     @classmethod
     def of(cls, pages: Pages, places: Array) -> Self:
@@ -83,10 +87,24 @@ class TextColumn(NamedTuple):
         unfit = np.zeros(len(marks) + 1, bool)
         unfit[marks.searchsorted(_unfit_bytes(buffer, data)) - 1] = True
         present = (entries >= 0) & ~unfit[entries]
-        lengths = np.append(lengths, 0)[entries] * present
-        views = _views(buffer, np.append(starts, 0)[entries], lengths)
-        array = _arrow(TEXT, len(places), present, views, buffer, np.array([len(buffer)]))
-        return cls(array, np.flatnonzero(unfit[entries]), len(buffer) + views.nbytes)
+        starts, lengths = np.append(starts, 0)[entries], np.append(lengths, 0)[entries]
+        views = arrow.views(buffer, starts, lengths, present)
+        return cls(views, buffer, np.flatnonzero(unfit[entries]))
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.buffer) + self.views.nbytes
+
+    @cached_property
+    def array(self) -> ArrowArray:
+        return arrow.texts(self.views, [self.buffer])
+
+    def text(self, row: int) -> str | None:
+        length, inline = struct.unpack_from("<I12s", self.views, 16 * row)
+        if length > INLINE:
+            start = int.from_bytes(inline[8:], "little")
+            return self.buffer[start : start + length].decode()
+        return inline[:length].decode() if length or not any(inline) else None
 
 
 def _unfit_bytes(buffer: bytes, data: Array) -> Array:
@@ -97,38 +115,47 @@ def _unfit_bytes(buffer: bytes, data: Array) -> Array:
     return np.flatnonzero(surrogates | (data[:-1] == TOO_LONG[0]))
 
 
-def _views(buffer: bytes, starts: Array, lengths: Array) -> Array:
-    """Each view is a length, the first four bytes, and then eight more or else an offset."""
-    words = np.ndarray(len(buffer) - 7, "<u8", buffer, strides=1)
-    head = words[starts] & _LOW_BYTES[np.minimum(lengths, 4)]
-    tail = words[starts + 4] & _LOW_BYTES[np.clip(lengths - 4, 0, 8)]
-    views = np.empty(2 * len(starts), np.uint64)
-    views[::2] = lengths.astype(np.uint64) | head << 32
-    views[1::2] = np.where(lengths <= INLINE, tail, starts.astype(np.uint64) << 32)
-    return views
+_PAGE_STARTS = np.arange(BLOCK_PAGES, dtype=np.uint16) * PAGE_ROWS
 
 
 def _first_places(rows_by_page: Sequence[int] | Array) -> Array:
     """For each row, the place in the block at which its page begins."""
-    return np.repeat(np.arange(BLOCK_PAGES) * PAGE_ROWS, rows_by_page)
+    return _PAGE_STARTS[: len(rows_by_page)].repeat(rows_by_page)
 
 
 class Cells:
-    """The fixed-width part of a block's rows."""
+    """The fixed-width part of a block's rows, without those that had expired by `now`."""
 
-    def __init__(self, index: Ledger, pages: Pages, first_address: int) -> None:
-        tags, numbers = ((x, "<u4") for x in index.tags), ((x, "<f8") for x in index.numbers)
-        row = np.dtype([("<slot>", "u1"), ("<deadline>", "<f8"), *tags, *numbers])
+    def __init__(self, index: Ledger, pages: Pages, now: int) -> None:
+        row = np.dtype(
+            [
+                ("slot", "u1"),
+                ("deadline", "<f8"),
+                ("codes", "<u4", (len(index.tags),)),
+                ("numbers", "<f8", (len(index.numbers),)),
+            ]
+        )
         rows = np.frombuffer(b"".join(pages), row)
-        places = _first_places([len(page) // row.itemsize for page in pages]) + rows["<slot>"]
-        self.size, self.addresses = len(rows), places + first_address
-        self.address_array = to_arrow(self.addresses)
-        self.deadlines = rows["<deadline>"].copy()
-        self.first_deadline = float(self.deadlines.min(initial=np.inf))
-        self.numbers = {alias: NumberColumn.of(rows[alias]) for alias in index.numbers}
-        self.codes = {alias: narrowed(rows[alias].copy()) for alias in index.tags}
-        self.nbytes = self.size * 8 * (2 + len(self.numbers))
-        self.nbytes += sum(codes.nbytes for codes in self.codes.values())
+        places = _first_places([len(page) // row.itemsize for page in pages]) + rows["slot"]
+        if not (live := rows["deadline"] >= now).all():
+            rows, places = rows[live], places[live]
+        self.size = len(rows)
+        self.places: Array = places
+        self.first_deadline = float(rows["deadline"].min(initial=np.inf))
+
+        codes, numbers = narrowed(rows["codes"].T.copy()), rows["numbers"].T.copy()
+        lows = np.fmin.reduce(numbers, axis=1, initial=LARGEST).tolist()
+        highs = np.fmax.reduce(numbers, axis=1, initial=-LARGEST).tolist()
+        numbers[nulls := np.isnan(numbers)] = NULL
+        integers: list[Array] = [*numbers.astype(np.int64)]  # type: ignore[list-item]
+        columns = zip(integers, lows, highs, nulls.any(1).tolist(), strict=True)
+        self.numbers = {
+            alias: NumberColumn(values, (int(low), int(high)), has_nulls)
+            for alias, (values, low, high, has_nulls) in zip(index.numbers, columns, strict=True)
+        }
+        self.codes = dict(zip(index.tags, codes, strict=True))
+        self.nbytes: int = places.nbytes + codes.nbytes + numbers.nbytes
+        self.pages_asked_for_ids = 0  # See `BlockReader.ids`.
 
 
 def narrowed(integers: Array) -> Array:
@@ -146,7 +173,15 @@ class Block:
     tags: Mapping[str, TagColumn] = field(default_factory=dict)  # by alias
     texts: Mapping[str, TextColumn] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def aliases(self) -> frozenset[str]:
+        return frozenset({*self.cells.numbers, *self.tags, *self.texts})
+
+    @cached_property
     def nbytes(self) -> int:
         tags = sum(column.nbytes for column in self.tags.values())
         return self.cells.nbytes + tags + sum(column.nbytes for column in self.texts.values())
+
+    def addresses(self, rows: Array | slice) -> Array:
+        first = self.keys.address(self.number * BLOCK_ROWS)
+        return self.cells.places[rows].astype(np.int64) + first

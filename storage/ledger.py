@@ -21,6 +21,8 @@ BLOCK_ROWS = BLOCK_PAGES * PAGE_ROWS
 PARTITION_PLACES = 2**48  # A row's address is its partition's number times this, plus its place.
 ID_PAGES = 32  # in one script call
 MARK, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
+# Beside its fields, a batch of rows may have their addresses, and a mask of those to keep.
+ADDRESS, KEEP = "address", "keep"
 
 type Window = tuple[int, int]  # scores, both inclusive
 type SetName = tuple[str, str] | None  # a tag's alias and value, or None for the set of all rows
@@ -108,9 +110,13 @@ class LedgerKeys(Located):
         stems = [self.stem + (b"x:%s:" % alias.encode() if alias else b"c:") for alias in columns]
         return command("MGET", *[b"%s%d" % (stem, number) for number in numbers for stem in stems])
 
-    def values(self, alias: str, codes: Iterable[int]) -> Command:
-        """The value that each code of a tag stands for."""
-        return command("HMGET", self.stem + b"values", *[f"{alias}:{code}" for code in codes])
+    def appended(self) -> Command:
+        """How many places have been given out."""
+        return command("GET", self.stem + b"appended")
+
+    def values(self, codes: Iterable[str]) -> Command:
+        """The value that each code, written as `<alias>:<code>`, stands for."""
+        return command("HMGET", self.stem + b"values", *codes)
 
     def address(self, place: int) -> int:
         return self.partition.number * PARTITION_PLACES + place

@@ -267,7 +267,7 @@ def _timeout(seconds_left: float | None) -> float | None:
 def _packed(command: Command) -> bytes:
     """hiredis crashes if a signal's handler raises while it is turning a number into text."""
     arguments = [x if isinstance(x, _TEXT) else str(x) for x in command.arguments]
-    return pack_command(tuple(arguments))
+    return pack_command(tuple(arguments))  # type: ignore[arg-type,no-any-return]
 
 
 def _send(

@@ -31,10 +31,13 @@ DICTIONARY_VALUE = 1.0
 CATCH_UP_ROW = 0.3
 
 # Columns, per row unless said
+CELLS_START = 500.0  # per query
 COLUMN_LOAD = 0.1  # for the cells, and for each text column
-# Loaded columns serve later queries too, so a query is charged only this part of loading them.
-LOAD_CHARGED = 0.25
-COLUMN_VALUE = 0.0008  # for each column that is scanned
+SIFT_ROW = 0.0003  # for each test
+GATHER_BLOCK = 4.0  # per block, for each column
+RANK_ROW = 0.01
+CELL_ROW, CELL_VALUE = 0.5, 0.4  # to decode a row, and each of its values
+COLUMN_VALUE = 0.003  # for each column that goes to DuckDB
 COLUMN_ID = 1.0
 COLUMN_ID_PAGE = 18.0  # per page that ids are looked up in
 
@@ -67,6 +70,11 @@ UNKNOWN_ROWS = 100_000
 VALUE_SHARE = 0.05
 TEST_SHARE = 0.1
 EQUAL_TEXT_SHARE = 0.001
+
+
+def patience(expected: float) -> float:
+    """How many rows a plan may go through, in the hope of filling a page, before it gives up."""
+    return 3 * expected + 500
 
 
 def sorting(rows: float) -> float:

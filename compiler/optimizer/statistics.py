@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from resultql.storage.census import take_census
 from resultql.storage.journal import Journal
@@ -73,6 +74,7 @@ class Statistics:
             counts = self._counts[alias] = Counter()
             for each in self.census:
                 counts.update(each.counts[alias])
+        self._tried: dict[Test, Values] = {}
         # A plan that lists the values of these tags is wrong once one of them has a new value.
         self.open_tags = {
             alias
@@ -99,6 +101,12 @@ class Statistics:
     def journal(self) -> Journal:
         """A cursor at the moment when these statistics were read."""
         return Journal(self.table, [each.position for each in self.census if each.position])
+
+    def field_of(self, leaf: Leaf) -> Field | None:
+        """The field that a leaf tests, if it is a value set, a range or a function of one tag."""
+        return (
+            sole_field(leaf.expr, self.schema, Role.TAG) if isinstance(leaf, Test) else leaf.field
+        )
 
     def holds(self, field: Field) -> bool:
         """Whether the ledgers have a column for the field."""
@@ -143,22 +151,19 @@ class Statistics:
 
     def refine(self, condition: Condition) -> Condition:
         """Turn any test of one tag into a set of values, by trying it on each stored value."""
+        return substitute(condition, self._as_values)
 
-        def to_values(leaf: Leaf) -> Condition:
-            if isinstance(leaf, Values) and leaf.field.alias in self._counts:
-                return leaf if self.chosen(leaf) else NOTHING
-            if not isinstance(leaf, Test):
-                return leaf
-            field = sole_field(leaf.expr, self.schema, Role.TAG)
-            if not field or (stored := self.dictionary(field)) is None:
-                return leaf
+    def _as_values(self, leaf: Leaf) -> Condition:
+        if isinstance(leaf, Values) and leaf.field.alias in self._counts:
+            return leaf if self.chosen(leaf) else NOTHING
+        if not isinstance(leaf, Test) or not (field := self.field_of(leaf)):
+            return leaf
+        if leaf not in self._tried and (stored := self.dictionary(field)) is not None:
             test = meaning(leaf.expr)
-            try:
-                return Values(field, frozenset(x for x in stored if test({field.name: x})))
-            except EvaluationError:  # perhaps on a value that the rest of the filter rules out
-                return leaf
-
-        return substitute(condition, to_values)
+            with suppress(EvaluationError):  # perhaps on a value that the rest rules out
+                passing = frozenset(value for value in stored if test({field.name: value}))
+                self._tried[leaf] = Values(field, passing)
+        return self._tried.get(leaf, leaf)
 
     def estimate(self, condition: Condition) -> float:
         return self.rows * self.share(condition)

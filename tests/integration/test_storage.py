@@ -258,7 +258,8 @@ def test_a_page_is_chosen_again_if_a_row_changes_before_the_rest_is_fetched(stor
 
 def test_a_stream_that_is_dropped_leaves_no_reply_for_another_command(store):
     load(store, [task(f"t{n}", n) for n in range(2000)])
-    rows = engine.stream(store, everything(store))
+    newest_first = ir.SortKey(everything(store).column("date_done"), descending=True)
+    rows = engine.stream(store, ir.Sort(everything(store), (newest_first,)))
     assert next(rows)["task_id"] == "t1999"
     assert store.tasks.get("t5")["task_id"] == "t5"
     del rows

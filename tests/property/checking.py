@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import batched, count
 
 from resultql.compiler import access, engine, ir
-from resultql.compiler.backends.columns import loading
+from resultql.compiler.backends.columns import decoding, loading, sieve
 from resultql.compiler.backends.sets import shortcuts, walking
 from resultql.compiler.backends.sql.terms import Untranslatable
 from resultql.compiler.execution import catch_up, fetch
@@ -12,7 +12,7 @@ from resultql.compiler.execution.operators import Assumption, Overrun, run_plain
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
 from resultql.compiler.semantics.evaluator import evaluate
-from resultql.storage import reader
+from resultql.storage import block_batches, block_reader, reader
 from resultql.storage.layout import Ledger
 from resultql.storage.scripts import command
 from tests.rows import load
@@ -27,6 +27,10 @@ def take_small_steps(monkeypatch):
         (shortcuts, "STEP", 3),
         (catch_up, "LARGEST_BATCH", 3),
         (loading, "RECORD_ROWS", 2),
+        (decoding, "LARGEST_BATCH", 3),
+        (sieve, "FEW_VALUES", 1),
+        (block_reader, "ID_COLUMN_PAGES", 4),
+        (block_batches, "BATCH_ROWS", 2),
         (access, "FEW_IDS", 1),
         (access, "LATE", 1),
         (fetch, "REQUEST_ROWS", 8),

@@ -19,6 +19,8 @@ INDEXED = {
     "Extremes",
     "RangeCounts",
     "TagCounts",
+    "CellScan",
+    "CellCounts",
     "ColumnScan",
     "SqlStep",
 }

@@ -1,69 +1,68 @@
 """The step that hands a table's columns to DuckDB, with the part of the filter that it can test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Self
 
-from resultql.storage import ledger
-from resultql.storage.block_cache import CELLS, cache
-from resultql.storage.ledger import BLOCK_ROWS, PAGE_ROWS
-from resultql.storage.schema import Kind
+from resultql.storage.ledger import ADDRESS, BLOCK_ROWS, KEEP
 
 from ... import ir
 from ...execution import printing
-from ...execution.operators import Assumption, Overrun
+from ...execution.operators import Assumption, Overrun, Plan
 from ...optimizer import costs
-from ...optimizer.predicates import Condition, Interval, all_of, condition_of, conjuncts
+from ...optimizer.predicates import Condition, all_of, condition_of, leaves
+from ..base import Backend, Selection
 from ..sql.plans import SqlPlan
-from ..sql.statements import Select, aliased
+from ..sql.statements import Select
 from ..sql.terms import Term
-from .stored import ADDRESS, KEEP, StoredColumns
+from .stored import READING, StoredColumns
+
+MAX_SHOWN_TEXTS = 3  # Rows with more text than this are better read from their records.
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     """What a scan reads and gives."""
 
     stored: StoredColumns
-    tests: Sequence[ir.Expr]
+    tests: ir.And  # what DuckDB tests, after the sieve
     columns: frozenset[str]
     look_up_ids: bool  # It gives addresses in place of ids, which saves reading their column.
+    sorted: bool
 
     @property
     def condition(self) -> Condition:
-        return condition_of(ir.And(tuple(self.tests)), self.stored.schema)
+        return all_of([self.stored.sifted, condition_of(self.tests, self.stored.schema)])
 
-    @property
-    def intervals(self) -> list[Interval]:
-        return [part for part in conjuncts(self.condition) if isinstance(part, Interval)]
-
-    @property
-    def in_sql(self) -> ir.And:
-        return ir.And(tuple(test for test in self.tests if not self.stored.tag_of(test)))
-
-    @property
+    @cached_property
     def given(self) -> list[str]:
         return sorted(self.columns - {self.stored.schema.key} if self.look_up_ids else self.columns)
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         """The fields that DuckDB needs."""
-        return ir.names_read([self.in_sql]).union(self.given)
+        return ir.names_read([self.tests]).union(self.given)
 
-    def select(self, tag_values: Mapping[str, Sequence[str | None]], masked: bool) -> Select:
-        """Over the table `blocks`. Its source is one SELECT, of `given` and then the address."""
-        sql = self.stored.translator(self.names, tag_values)
-        terms = {name: sql.columns[name] for name in self.given}
-        listed, columns = aliased(terms | {"": Term(ADDRESS)})
-        address = columns.pop("").sql
+    @property
+    def addressed(self) -> bool:
+        """Addresses stand for ids, break the ties of a sort, and give empty rows a column."""
+        return self.look_up_ids or self.sorted or not self.names
+
+    def select(self, found: Mapping[str, Term], masked: bool) -> Select:
+        """Over the table `blocks`."""
+        sql = self.stored.translator(self.names, found)
+        columns = {name: sql.columns[name] for name in self.given}
         if self.look_up_ids:
-            columns[self.stored.schema.key] = Term(address, resolve=self._ids)
-        where = " AND ".join([f"{KEEP} = 1"] * masked + [sql.plain(self.in_sql)])
-        source = f"(SELECT {listed} FROM blocks WHERE {where})"
-        return Select(columns, sql.parameters, sql.dates, source, ties=(address,))
+            columns[self.stored.schema.key] = Term(ADDRESS, resolve=self._ids)
+        tests = [f"{KEEP} = 1"] * masked + [*map(sql.plain, self.tests.operands)]
+        source = f"(FROM blocks WHERE {' AND '.join(tests)})" if tests else "blocks"
+        return Select(columns, sql.parameters, sql.dates, source, ties=(ADDRESS,) * self.addressed)
 
     def _ids(self, addresses: Sequence[int]) -> list[str | None]:
-        statistics = self.stored.statistics
-        if None in (ids := ledger.ids_at(statistics.table, statistics.ledgers, addresses)):
+        from .sieve import reader
+
+        if None in (ids := reader(self.stored.statistics).ids(addresses)):
             raise Overrun(Assumption.CHOSEN_ROWS_STAY)
         return ids
 
@@ -76,31 +75,36 @@ class ColumnScan(SqlPlan):
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        statistics, output = reading.stored.statistics, ir.Scan(reading.stored.schema).output
-        draft = reading.select({}, masked=any(map(reading.stored.tag_of, reading.tests)))
+        stored, statistics = reading.stored, reading.stored.statistics
+        draft, output = reading.select({}, masked=False), ir.Scan(stored.schema).output
+        work = costs.SQL_START + stored.cost_of_blocks() + stored.cost_of_sifting()
+        each = (
+            stored.scanned / BLOCK_ROWS * costs.GATHER_BLOCK + stored.passing * costs.COLUMN_VALUE
+        )
+        work += each * (1 + len(reading.names))
+        work += stored.passing * costs.sql_expressions(reading.tests.operands)
+        for name in stored.texts(reading.names):
+            work += stored.cost_of_loading(stored.schema.by_name[name].alias)
         plan = cls(
             reading=reading,
             draft=draft,
             types={name: output[name].type for name in draft.columns},
             columns=reading.columns,
             rows=statistics.estimate(statistics.refine(reading.condition)),
-            work=_cost(reading),
+            work=work,
             cost=0,
         )
         plan.cost = plan.work + plan.output_cost(draft, plan.rows)
         return plan
 
-    def select(self, connection: Any) -> Select:
+    def load(self, connection: Any) -> tuple[Select, Any]:
         from .loading import Loader  # It needs NumPy, which most processes never load.
 
         return Loader(self.reading, connection).load()
 
     def output_cost(self, select: Select, rows: float) -> float:
-        cost = super().output_cost(select, rows)
-        if any(term.resolve for term in select.columns.values()):
-            pages = min(rows, self.reading.stored.statistics.rows / PAGE_ROWS + 1)
-            cost += costs.ROUND_TRIP + rows * costs.COLUMN_ID + pages * costs.COLUMN_ID_PAGE
-        return cost
+        looks_up = any(term.resolve for term in select.columns.values())
+        return super().output_cost(select, rows) + looks_up * self.reading.stored.cost_of_ids(rows)
 
     def title(self) -> str:
         names = f" {printing.listing(self.reading.given)}" if self.reading.given else ""
@@ -110,22 +114,44 @@ class ColumnScan(SqlPlan):
         texts = sorted(self.reading.stored.texts(self.reading.names))
         with_text = f", with the text of {', '.join(texts)}" if texts else ""
         ids = ["ids are looked up for the rows that leave DuckDB"] * self.reading.look_up_ids
-        return [f"HGETALL blocks, then MGET the pages of each that is not cached{with_text}", *ids]
+        return [READING + with_text, *ids]
 
 
-def _cost(reading: Reading) -> float:
-    stored, statistics = reading.stored, reading.stored.statistics
-    # Rows that are close in date are mostly close in the pages too, so whole blocks are skipped.
-    dated = all_of(x for x in reading.intervals if x.field.kind is Kind.TIMESTAMP)
-    scanned = min(statistics.estimate(dated) + BLOCK_ROWS, statistics.rows)
-    on_tags = [test for test in reading.tests if stored.tag_of(test)]
-    masked = statistics.refine(condition_of(ir.And(tuple(on_tags)), stored.schema))
-    cost = costs.SQL_START + scanned * costs.COLUMN_VALUE * (1 + len(on_tags) + len(reading.names))
-    cost += scanned * statistics.share(masked) * costs.sql_expressions(reading.in_sql.operands)
-    texts = [stored.schema.by_name[name].alias for name in stored.texts(reading.names)]
-    for alias in (CELLS, *texts):
-        # Columns that are loaded serve later queries too. The newest block is seldom current.
-        cached = sum(cache.rows(keys.stem, alias) for keys in statistics.ledgers)
-        loaded = max(scanned - cached, 0) * costs.LOAD_CHARGED + min(scanned, BLOCK_ROWS) / 4
-        cost += loaded * costs.COLUMN_LOAD
-    return cost
+class Columns(Backend):
+    startup_cost = costs.CELLS_START + costs.SQL_START
+
+    def select(self, selection: Selection) -> Iterator[Plan]:
+        """Scans that differ in how much text they read, which is what a scan mostly costs."""
+        stored = StoredColumns(selection)
+        if not stored.exists or Assumption.DUCKDB_ANSWERS in selection.distrusted:
+            return
+        held = [test for test in stored.unsifted if stored.holds(ir.names_read([test]))]
+        key, sorted_by = frozenset({stored.schema.key}), ir.names_read(selection.order)
+        ids = key | sorted_by if stored.holds(sorted_by) else key
+        whole = selection.columns | sorted_by
+        shown = stored.texts(whole - key - ir.names_read([*held, *selection.order]))
+        covers = held == stored.unsifted and stored.holds(whole) and len(shown) <= MAX_SHOWN_TEXTS
+        if covers:
+            yield _scan(stored, selection, held, whole)
+        if not covers or (shown and selection.sliced):
+            yield _scan(stored, selection, held, ids)
+
+
+def _scan(
+    stored: StoredColumns, selection: Selection, tests: Sequence[ir.Expr], columns: frozenset[str]
+) -> Plan:
+    table, key = ir.Scan(stored.schema), stored.schema.key
+    left_out = ir.And(tuple(test for test in stored.unsifted if test not in tests))
+    in_memory = ir.And(tuple(test for test in tests if not stored.translates(test)))
+    pushed = ir.And(tuple(test for test in tests if test not in in_memory.operands))
+    columns |= ir.names_read([in_memory])
+    only_shown = key in columns - ir.names_read([*tests, *selection.order])
+    look_up = only_shown and Assumption.CHOSEN_ROWS_STAY not in selection.distrusted
+    plan: Plan = ColumnScan.of(Reading(stored, pushed, columns, look_up, bool(selection.order)))
+    plan.exact = not left_out.operands
+    plan.unanswered = tuple(leaves(condition_of(left_out, stored.schema)))
+    # A sort here spares reading the records of all the rows after a page.
+    if selection.order and ir.names_read(selection.order) <= columns:
+        ordered = plan.then(ir.Sort(table, selection.order))
+        plan = ordered if isinstance(ordered, SqlPlan) else plan
+    return plan.then(ir.Filter(table, in_memory)) if in_memory.operands else plan

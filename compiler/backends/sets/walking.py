@@ -221,7 +221,7 @@ def walks(selection: Selection) -> Iterator[Walk]:
             unanswered=unanswered,
             skipped=skip,
             expected=read if all_match else 1.2 * read + 8,
-            budget=3 * read + STEP / 2 if hopeful else math.inf,
+            budget=costs.patience(read) if hopeful else math.inf,
             rows=read * min(statistics.estimate(pushed) / size, 1) if probes and size else read,
             cost=0,
         )

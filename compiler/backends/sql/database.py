@@ -13,7 +13,7 @@ from typing import Any
 import duckdb
 
 from ...execution.operators import Assumption, Overrun
-from .terms import Untranslatable
+from .terms import Parameters, Untranslatable
 
 THREADS, MEMORY, SPILLED = 2, "256MiB", "16GiB"
 
@@ -30,6 +30,11 @@ def session() -> Iterator[Any]:
         raise Overrun(Assumption.DUCKDB_ANSWERS) from error
 
 
+def execute(connection: Any, statement: str, parameters: Parameters, blocks: object) -> None:
+    """DuckDB finds the table `blocks` among this function's variables."""
+    connection.execute(statement, parameters.of(statement))
+
+
 @cache
 def _database(pid: int) -> Any:
     """A forked child has none of its parent's threads, so each process opens its own."""
@@ -43,10 +48,9 @@ def _database(pid: int) -> Any:
             "max_temp_directory_size": SPILLED,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "python_enable_replacements": False,
+            "lock_configuration": True,
         }
     )
-    database.execute("SET enable_external_access = false; SET lock_configuration = true")
     # Closing a database waits for its threads, so a child would hang on its parent's as it exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(database))
     return database

@@ -22,13 +22,10 @@ def _rounded(number: str, places: str) -> str:
     """We round the first 15 digits. That matters only close to a half, where text decides."""
     scaled = f"({number} * pow(10, {places}))"
     near_half = f"abs({scaled}) > 1e9 OR abs(abs({scaled}) % 1 - 0.5) < 1e-5"
-    exactly = (
-        f"round(printf('%.15g', {number})::DECIMAL(38, 20), {places}::INTEGER)::VARCHAR::DOUBLE"
-    )
-    quickly = f"round({scaled}) / pow(10, {places})"
-    return unless(
-        f"{places} NOT BETWEEN 0 AND 4", f"CASE WHEN {near_half} THEN {exactly} ELSE {quickly} END"
-    )
+    digits = f"printf('%.15g', {number})::DECIMAL(38, 20) * pow(10, {places})::SMALLINT"
+    whole = f"CASE WHEN {near_half} THEN round({digits})::BIGINT::DOUBLE ELSE round({scaled}) END"
+    unlike = f"{places} NOT BETWEEN 0 AND 4 OR abs({scaled}) > 1e15"
+    return unless(unlike, f"{whole} / pow(10, {places})")
 
 
 # A duration is divided to the nearest microsecond, and a half goes to the even one.

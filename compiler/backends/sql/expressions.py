@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import tzinfo
 
 from resultql.storage.ledger import Window
 from resultql.storage.record import MICROSECOND, from_micros, to_micros
@@ -19,6 +19,7 @@ from ...semantics.types import Type, common_type, types_of
 from . import dialect, patterns
 from .terms import Parameters, Term, Untranslatable, encoding
 
+YEAR = 366 * dialect.DAY
 LONGEST = 100_000  # A template may repeat its arguments, so nesting can make SQL explode.
 
 
@@ -26,14 +27,14 @@ LONGEST = 100_000  # A template may repeat its arguments, so nesting can make SQ
 class Translator:
     columns: Mapping[str, Term]
     parameters: Parameters
-    dates: Window  # Time zones are translated for the years around these dates.
+    dates: Window  # A date with no bounds of its own is expected within a year of these.
 
     def term(self, expr: ir.Expr) -> Term:
         if isinstance(expr, ir.Column):
             return self.columns[expr.name]
         if len(expr.columns) == 1:
             (column,) = expr.columns
-            codes, values, _ = self.columns[column.name]
+            codes, values, *_ = self.columns[column.name]
             if values is not None and not is_volatile(expr):
                 with suppress(EvaluationError):  # perhaps on a value that the filter rules out
                     evaluate = meaning(expr)
@@ -105,7 +106,7 @@ class Translator:
                     raise Untranslatable
                 return f"({self._filled(template, *arguments)})::{encoding(expr.type).sql_type}"
             case ir.Local(operand, zone):
-                return self._local(plain(operand), zone)
+                return self._local(operand, zone)
             case ir.Trunc(unit, operand):
                 return self._filled(dialect.TRUNCATIONS[unit], operand)
             case ir.Extract(part, operand):
@@ -130,28 +131,31 @@ class Translator:
             operand, pattern = ir.Call(UPPER, (operand,)), ir.Call(UPPER, (pattern,))
         return self._filled(dialect.MATCHES[how], operand, pattern)
 
-    def _local(self, instant: str, zone: tzinfo) -> str:
+    def _local(self, operand: ir.Expr, zone: tzinfo) -> str:
         """Adds the zone's offset. Python's rules give it, as DuckDB's own may be of another age."""
+        instant = self.plain(operand)
         if (fixed := zone.utcoffset(None)) is not None:
             return f"{instant} + {fixed // MICROSECOND}"
-        first, last = from_micros(self.dates[0]).year - 1, from_micros(self.dates[1]).year + 1
-        spans = [(0, "error('inexact')")]
-        for year in range(first, last + 1):
+        low, high = self.term(operand).span or (self.dates[0] - YEAR, self.dates[1] + YEAR)
+        spans: list[tuple[int, int]] = []
+        for year in range(from_micros(low).year, from_micros(high).year + 1):
             for start, offset in calendar.offsets(zone, year):
-                if (sql := str(offset // MICROSECOND)) != spans[-1][1]:
-                    spans.append((to_micros(start), sql))
-        spans.append((to_micros(datetime(last + 1, 1, 1, tzinfo=UTC)), spans[0][1]))
-        return f"{instant} + {_search(instant, spans)}"
+                span = (to_micros(start), offset // MICROSECOND)
+                if span[0] <= low:
+                    spans = [span]
+                elif span[0] <= high and span[1] != spans[-1][1]:
+                    spans.append(span)
+        beyond = f"{instant} NOT BETWEEN {low} AND {high}"
+        return f"{instant} + {dialect.unless(beyond, _search(instant, spans))}"
 
 
-def _search(instant: str, spans: Sequence[tuple[int, str]]) -> str:
+def _search(instant: str, spans: Sequence[tuple[int, int]]) -> str:
     """A binary search for the span of time that holds an instant. Each has a start and a result."""
     if len(spans) == 1:
-        return spans[0][1]
+        return f"{spans[0][1]}::BIGINT"
     middle = len(spans) // 2
     before, after = _search(instant, spans[:middle]), _search(instant, spans[middle:])
-    start = spans[middle][0]
-    return f"CASE WHEN {instant} < {start} THEN {before} WHEN {instant} >= {start} THEN {after} END"
+    return f"CASE WHEN {instant} < {spans[middle][0]} THEN {before} ELSE {after} END"
 
 
 def _with_nulls(ranked: Term) -> str:

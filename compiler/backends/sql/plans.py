@@ -27,20 +27,20 @@ class SqlPlan(Plan):
     types: dict[str, Type]  # of its columns
     work: float  # its cost without that of handing its rows to Python
 
-    def select(self, connection: Any) -> Select:
-        """Makes the data ready in this connection."""
+    def load(self, connection: Any) -> tuple[Select, Any]:
+        """The real statement, and the data that it knows as `blocks`."""
         raise NotImplementedError
 
     def output_cost(self, select: Select, rows: float) -> float:
         return rows * (costs.SQL_ROW + len(select.columns) * costs.SQL_VALUE)
 
     def run(self, run: Runner) -> Iterator[Row]:
-        from .database import session
+        from .database import execute, session
 
         with session() as connection:
-            select, names = self.select(connection), list(self.types)
-            self.draft, statement = select, select.statement(names)
-            connection.execute(statement, select.parameters.of(statement))
+            (select, blocks), names = self.load(connection), list(self.types)
+            self.draft = select
+            execute(connection, select.statement(names), select.parameters, blocks)
             while found := connection.fetchmany(FETCH_ROWS):
                 columns = [
                     select.columns[name].decoded(self.types[name], column)
@@ -77,8 +77,9 @@ class SqlStep(SqlPlan):
         assert isinstance(below, SqlPlan)
         return below
 
-    def select(self, connection: Any) -> Select:
-        return self.below.select(connection).then(self.operator)
+    def load(self, connection: Any) -> tuple[Select, Any]:
+        select, blocks = self.below.load(connection)
+        return select.then(self.operator), blocks
 
     def output_cost(self, select: Select, rows: float) -> float:
         return self.below.output_cost(select, rows)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Any, NamedTuple
 
+from resultql.storage.ledger import Window
 from resultql.storage.record import MICROSECOND, from_micros, to_micros
 
 from ...semantics.types import Type
@@ -67,6 +68,7 @@ class Term(NamedTuple):
     values: Sequence[Any] | None = None
     # If given, the SQL is only a reference, and this turns references into values after the query.
     resolve: Callable[[Sequence[int]], Sequence[Any]] | None = None
+    span: Window | None = None  # bounds on a date, where they are known
 
     def decoded(self, kind: Type, column: Sequence[Any]) -> Sequence[Any]:
         """The values for a column of DuckDB's answer."""
