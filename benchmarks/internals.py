@@ -1,6 +1,6 @@
 """Where the benchmarks reach into ResultQL: its cache, and the plans that it could have chosen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
@@ -10,6 +10,7 @@ from resultql.compiler.execution.operators import Overrun, Plan, run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
 from resultql.storage.block_cache import cache
+from resultql.storage.record import Row
 from resultql.storage.store import Store
 
 PATIENT_BUDGET = 30_000  # rows that a forced walk may visit, well past where it would give up
@@ -24,17 +25,13 @@ def empty_cache() -> None:
 def captured_queries() -> Iterator[list[ir.Relation]]:
     """Collects what the ORM hands to the engine in this block, subqueries included."""
     queries: list[ir.Relation] = []
+    execute = engine.execute
 
-    def capturing[T](run: Callable[[Store, ir.Relation], T]) -> Callable[[Store, ir.Relation], T]:
-        def capture(store: Store, query: ir.Relation) -> T:
-            queries.append(query)
-            return run(store, query)
+    def capture(store: Store, query: ir.Relation) -> list[Row]:
+        queries.append(query)
+        return execute(store, query)
 
-        return capture
-
-    # Streaming is only used for subqueries here, so reading them whole gives the same rows.
-    execute = capturing(engine.execute)
-    with patch.multiple(engine, execute=execute, stream=execute):
+    with patch.object(engine, "execute", capture):
         yield queries
 
 
@@ -66,8 +63,8 @@ class Candidate:
         """Plan and run. Raises `GaveUp` if the plan does not finish."""
         plan = self.plan()
         for step in plan.walk():
-            if hasattr(step, "budget"):
-                step.budget = max(step.budget, PATIENT_BUDGET)
+            if getattr(step, "budget", None):
+                step.budget = lambda read: read < PATIENT_BUDGET
         try:
             list(run_plainly(plan))
         except Overrun:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterator
+from copy import copy
 from dataclasses import replace
+from functools import cache, partial
 
 from resultql.storage.store import Store
 
@@ -113,7 +115,13 @@ class TableAccess:
             predicate=self.predicate,
             condition=self._statistics.refine(self.condition),
             distrusted=self._distrusted,
+            sure_cost=cache(partial(self._sure_cost, required)),
         )
+
+    def _sure_cost(self, required: Required) -> float:
+        wary = copy(self)
+        wary._distrusted |= {Assumption.PAGE_FILLS_EARLY}
+        return min(plan.cost for plan in wary.plans(required))
 
     def _deciding(self, order: Order) -> Order:
         """Nothing is left to break a tie after the primary key, and a constant breaks none."""

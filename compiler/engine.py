@@ -77,7 +77,7 @@ def stream(store: Store, query: ir.Relation) -> Iterator[Row]:
     started, query = time.perf_counter(), rewrite(query)
 
     def begin(planner: Planner) -> tuple[Plan, Iterator[Row]] | None:
-        """Once there is a first row, the ids are all known and no assumption can fail."""
+        """Once there is a first row, all have been found and no assumption can fail."""
         if not (plan := planner.plan_stream(query)):
             return None
         rows = iter(run_plainly(plan))

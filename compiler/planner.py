@@ -18,12 +18,13 @@ operator in DuckDB while everything below it is there and it has a translation, 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from resultql.storage.reader import REQUEST_ROWS
 from resultql.storage.store import Store
 
 from . import ir
 from .access import TableAccess, arranged
 from .backends.base import Required
-from .execution.fetch import Spool
+from .execution.fetch import Fetch, Spool
 from .execution.operators import Assumption, InMemory, Plan
 from .optimizer import costs
 from .optimizer.rewrites import inlined, is_volatile
@@ -40,7 +41,10 @@ class Planner:
         return self._best(self._plans(query, Required(columns=frozenset(query.output))))
 
     def plan_stream(self, query: ir.Relation) -> Plan | None:
-        """Finds all the ids, and then reads records as they are wanted. None if rows have none."""
+        """Sets aside the rows, or else just their ids, whose records it reads as they are wanted.
+
+        It gives None for a query whose rows are not those of a table.
+        """
         match query:
             case ir.Project(rows):
                 plan = self._stream(rows, ir.names_read(query.expressions))
@@ -55,8 +59,11 @@ class Planner:
         access = self._access(table)
         key = access.table.schema.key
         ids = self._best(self._plans(rows, Required(columns=frozenset({key}))))
-        spool = Spool(**ids.passed_on(), key=key, rows=ids.rows, cost=ids.cost)
-        return access.fetched(spool, columns)
+        plans = [access.fetched(Spool.of(ids), columns)]
+        if ids.rows > REQUEST_ROWS or self.choose:
+            whole = self._best(self._plans(rows, Required(columns=columns)))
+            plans += [] if any(isinstance(x, Fetch) for x in whole.walk()) else [Spool.of(whole)]
+        return min(plans, key=lambda plan: plan.cost)
 
     def _best(self, candidates: Iterable[Plan]) -> Plan:
         ranked = []

@@ -2,12 +2,13 @@
 
 from django import db
 
-from resultql.compiler.errors import EvaluationError, QueryError
+from resultql.compiler.errors import EvaluationError, QueryError, TooSlow
 from resultql.storage.errors import BadValue, StoreError
 
 # The first that fits is used.
 EQUIVALENTS: dict[type[Exception], type[db.Error]] = {
     EvaluationError: db.DataError,
+    TooSlow: db.DataError,
     QueryError: db.NotSupportedError,
     BadValue: db.DataError,
     StoreError: db.OperationalError,

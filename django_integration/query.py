@@ -115,12 +115,16 @@ class ResultQuery(sql.Query):
         keys.set_values(["pk"])
         return ir.In(scope.key, frozenset(first_column(keys)))
 
-    def first_column(self) -> list[Any]:
+    def first_column(self, limit: int, distinct: bool) -> list[Any]:
         with database_errors:
+            if distinct:
+                self.clear_ordering(force=False)
             select = lower_query(self)
-            relation = select.relation()
-            name = next(iter(relation.output))
-            return [row[name] for row in engine.stream(select.scope.store, relation)]
+            rows = select.relation()
+            name, column = next(iter(rows.output.items()))
+            rows = rows if len(rows.output) == 1 else ir.Project(rows, ((name, column),))
+            rows = ir.Limit(ir.Distinct(rows) if distinct else rows, limit)
+            return [row[name] for row in engine.execute(select.scope.store, rows)]
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """Inside a SQL query, this query runs first, and stands there as its answer."""

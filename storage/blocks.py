@@ -147,7 +147,7 @@ class Cells:
         lows = np.fmin.reduce(numbers, axis=1, initial=LARGEST).tolist()
         highs = np.fmax.reduce(numbers, axis=1, initial=-LARGEST).tolist()
         numbers[nulls := np.isnan(numbers)] = NULL
-        integers: list[Array] = [*numbers.astype(np.int64)]  # type: ignore[list-item]
+        integers: list[Array] = [*numbers.astype(np.int64)]
         columns = zip(integers, lows, highs, nulls.any(1).tolist(), strict=True)
         self.numbers = {
             alias: NumberColumn(values, (int(low), int(high)), has_nulls)

@@ -34,6 +34,15 @@ def unpack_records(reply: bytes) -> list[Texts | None]:
     return msgpack.unpackb(reply, unicode_errors="surrogatepass")  # type: ignore[no-any-return]
 
 
+def rows_of(names: Sequence[str], columns: Sequence[Sequence[Any]], count: int) -> list[Row]:
+    """It fills one column at a time, which is quicker than making each row in turn."""
+    rows: list[Row] = [{} for _ in range(count)]
+    for name, column in zip(names, columns, strict=True):
+        for row, value in zip(rows, column, strict=True):
+            row[name] = value
+    return rows
+
+
 def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 

@@ -25,7 +25,7 @@ class Role(Enum):
     SEARCHED = auto()  # a column of its text as the record has it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     name: str
     alias: str  # its name in the record's hash

@@ -1,6 +1,7 @@
 """What the planner asks of a backend."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,8 @@ from .. import ir
 from ..execution.operators import Assumption, Order, Plan
 from ..optimizer.predicates import Condition
 from ..optimizer.statistics import Statistics
+
+type Budget = Callable[[int], bool]  # whether a plan may go on after reading this many rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,8 @@ class Selection(Required):
     predicate: ir.Expr
     condition: Condition  # the same filter, in the terms of the indexes
     distrusted: frozenset[Assumption] = frozenset()
+    # What the best plan would cost that does not count on filling its page early.
+    sure_cost: Callable[[], float] = lambda: math.inf
 
     @cached_property
     def matching(self) -> float:
@@ -44,6 +49,14 @@ class Selection(Required):
             return candidates
         page = self.offset + self.limit
         return min(candidates, page if all_match else page * candidates / max(self.matching, 1e-3))
+
+    def budget(self, expected: float, row_cost: float) -> Budget:
+        """For a plan that hopes to fill its page from the first `expected` of its candidates.
+
+        It gives up once it has cost as much as the sure plan will. Whichever of the two was the
+        better, the query then takes at most about twice as long.
+        """
+        return lambda read: read <= 2 * expected + 10 or read * row_cost <= self.sure_cost()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """The steps that read records, and that hold them to the whole of a query's filter."""
 
-import marshal
 import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import batched
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from typing import Self
+
+import msgpack
 
 from resultql.storage.errors import Refused
 from resultql.storage.reader import REQUEST_ROWS
@@ -21,7 +21,7 @@ from ..semantics import evaluator
 from . import printing
 from .operators import Assumption, InMemory, Overrun, Plan, Runner
 
-SPOOL_BYTES = 2**20  # Past this many, the ids wait in a temporary file.
+SPOOL_BYTES = 2**20  # Past this many, the rows wait in a temporary file that has no name.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,21 +99,24 @@ class FetchChosen(Fetch):
 
 @dataclass(eq=False, kw_only=True)
 class Spool(Plan):
-    """Reads all the ids before it yields any, so that a slow reader holds no index open."""
+    """Reads all its rows before it yields any, so that a slow reader holds no index open."""
 
     place = "memory"
 
-    key: str
+    @classmethod
+    def of(cls, source: Plan) -> Self:
+        cost = source.cost + source.rows * len(source.columns) * costs.SPOOL_VALUE
+        return cls(**source.passed_on(), rows=source.rows, cost=cost)
 
     def run(self, run: Runner) -> Iterable[Row]:
         with SpooledTemporaryFile(SPOOL_BYTES) as file:
-            sizes = [
-                file.write(marshal.dumps(ids))
-                for ids in batched(map(itemgetter(self.key), run(self.inputs[0])), REQUEST_ROWS)
-            ]
+            packer = msgpack.Packer(datetime=True, unicode_errors="surrogatepass")
+            for row in run(self.inputs[0]):
+                file.write(packer.pack(row))
             file.seek(0)
-            for size in sizes:
-                yield from [{self.key: id} for id in marshal.loads(file.read(size))]
+            yield from msgpack.Unpacker(
+                file, timestamp=3, unicode_errors="surrogatepass", max_buffer_size=0
+            )
 
     def title(self) -> str:
-        return "Set the ids aside"
+        return "Set the rows aside"

@@ -16,7 +16,7 @@ ROUND_TRIP = 70.0
 NOT_WORTH_PLANNING = 400.0  # looking for a better plan than one this cheap takes longer than it
 
 # Records, per row
-SCAN_KEY = 1.5
+SCAN_KEY = 2.5
 FETCH_ROW = 5.0
 FETCH_FIELD = 0.55
 
@@ -24,8 +24,8 @@ FETCH_FIELD = 0.55
 WALK_SET = 25.0  # to start on one set
 WALK_ENTRY = 2.6
 PROBE_ENTRY = 1.7  # for each set probed
-INTERSECT_MEMBER = 0.25  # of the smallest set
-RANGE_COUNT = 4.0
+INTERSECT_MEMBER = 0.2  # of the smallest set
+RANGE_COUNT = 6.0
 CALENDAR_RUN = 12.0
 DICTIONARY_VALUE = 1.0
 CATCH_UP_ROW = 0.3
@@ -33,12 +33,12 @@ CATCH_UP_ROW = 0.3
 # Columns, per row unless said
 CELLS_START = 500.0  # per query
 COLUMN_LOAD = 0.1  # for the cells, and for each text column
-SIFT_ROW = 0.0003  # for each test
+SIFT_ROW = 0.00018  # for each test
 GATHER_BLOCK = 4.0  # per block, for each column
 RANK_ROW = 0.01
 CELL_ROW, CELL_VALUE = 0.5, 0.4  # to decode a row, and each of its values
 COLUMN_VALUE = 0.003  # for each column that goes to DuckDB
-COLUMN_ID = 1.0
+COLUMN_ID = 1.8
 COLUMN_ID_PAGE = 18.0  # per page that ids are looked up in
 
 # DuckDB, per row unless said
@@ -49,7 +49,7 @@ SQL_TEXT = 0.02  # for each text column that an expression reads
 SQL_GROUP = 0.003  # for each key and measure
 SQL_SORT = 0.03
 SQL_TOP = 0.002  # to sort when only the first few rows are kept
-SQL_ROW, SQL_VALUE = 0.4, 0.25  # to hand a row, and each of its values, to Python
+SQL_ROW, SQL_VALUE = 0.3, 0.3  # to hand a row, and each of its values, to Python
 
 # Key names, per name that a pattern matches
 MARKER_READ = 1.5
@@ -64,17 +64,13 @@ SEARCH_ID = 3.0  # per id returned
 EVALUATE = 0.5
 EVALUATE_NODE = 0.08
 SORT_STEP = 0.08
+SPOOL_VALUE = 0.4
 
 # Guesses, where nothing is counted
 UNKNOWN_ROWS = 100_000
 VALUE_SHARE = 0.05
 TEST_SHARE = 0.1
 EQUAL_TEXT_SHARE = 0.001
-
-
-def patience(expected: float) -> float:
-    """How many rows a plan may go through, in the hope of filling a page, before it gives up."""
-    return 3 * expected + 500
 
 
 def sorting(rows: float) -> float:

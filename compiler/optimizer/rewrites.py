@@ -1,8 +1,9 @@
 """Rewrites: each turns one node into an equivalent that is easier to plan, or returns None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, time
-from typing import Any
+from operator import is_
+from typing import Any, NamedTuple
 
 from .. import ir
 from ..errors import EvaluationError
@@ -123,11 +124,108 @@ def merge_filters(node: ir.Filter) -> Node | None:
     return None
 
 
+class Listing(NamedTuple):
+    """Some expressions of each row of a table that meets a filter."""
+
+    scan: ir.Scan
+    predicate: ir.Expr
+    columns: ir.Named
+
+    @classmethod
+    def of(cls, relation: ir.Relation) -> Listing | None:
+        match relation:
+            case ir.Project(ir.Filter(ir.Scan() as scan, predicate), columns):
+                return cls(scan, predicate, columns)
+            case ir.Project(ir.Scan() as scan, columns):
+                return cls(scan, ir.TRUE, columns)
+        return None
+
+    @property
+    def exprs(self) -> list[ir.Expr]:
+        return [expr for _, expr in self.columns]
+
+    @property
+    def has_key(self) -> bool:
+        return self.scan.column(self.scan.schema.key) in self.exprs
+
+
 def distinct_to_aggregate(node: ir.Distinct) -> Node | None:
-    """Distinct (Project a, b (Filter …))  →  Aggregate by a, b (Filter …)"""
+    """Distinct (Project a, b (Filter …))  →  Aggregate by a, b (Filter …), unless one is the key"""
+    if node.on or not (rows := Listing.of(node.input)) or not rows.columns:
+        return None
+    source = ir.Filter(rows.scan, rows.predicate)
+    return node.input if rows.has_key else ir.Aggregate(source, rows.columns, ())
+
+
+def combine_filters(node: ir.Combine) -> Node | None:
+    """Project c (Filter a) UNION Project c (Filter b)  →  Distinct (Project c (Filter a OR b))
+
+    If c has the key, INTERSECT and EXCEPT are likewise AND and AND NOT. Otherwise the rows are
+    grouped by c, and each group counts its rows on each side.
+    """
+    sides = [side for each in node.inputs if (side := Listing.of(each))]
+    if len(sides) < len(node.inputs) or node.op is ir.SetOp.UNION_ALL:
+        return None
+    first, tests = sides[0], [side.predicate for side in sides]
+    alike = all((side.scan, side.exprs) == (first.scan, first.exprs) for side in sides)
+    if not alike or any(map(is_volatile, first.exprs)):
+        return None
+    if node.op is not ir.SetOp.UNION and not first.has_key:
+        counts = [(f"side#{n}", ir.Measure(ir.Fold.COUNT, where=x)) for n, x in enumerate(tests)]
+        groups = ir.Aggregate(ir.Filter(first.scan, ir.Or((*tests,))), first.columns, (*counts,))
+        held = [ir.Compare(Op.GT, groups.output[name], ir.Literal(0)) for name, _ in counts]
+        return ir.Project(ir.Filter(groups, _members(node.op, held)), (*node.output.items(),))
+    rows = ir.Filter(first.scan, _members(node.op, tests))
+    return ir.Distinct(ir.Project(rows, first.columns))
+
+
+def _members(op: ir.SetOp, sides: Sequence[ir.Expr]) -> ir.Expr:
+    """Whether a row is in the result, from whether it is on each side. Null means no."""
+    if op is ir.SetOp.EXCEPT:
+        return ir.And((sides[0], *(ir.Or((ir.Not(x), ir.IsNull(x))) for x in sides[1:])))
+    return ir.Or((*sides,)) if op is ir.SetOp.UNION else ir.And((*sides,))
+
+
+def distinct_sides(node: ir.Combine) -> Node | None:
+    """a EXCEPT b  →  Distinct a EXCEPT Distinct b, which leaves fewer rows to compare"""
+    if node.op is ir.SetOp.UNION_ALL:
+        return None
+    sides = [
+        ir.Distinct(side) if (rows := Listing.of(side)) and not rows.has_key else side
+        for side in node.inputs
+    ]
+    return (
+        None if all(map(is_, sides, node.inputs, strict=True)) else ir.Combine(node.op, (*sides,))
+    )
+
+
+def limit_sides(node: ir.Limit) -> Node | None:
+    """Limit n (Sort (a UNION ALL b))  →  the same, over the first n rows of a and of b"""
     match node:
-        case ir.Distinct(ir.Project(ir.Filter(ir.Scan()) | ir.Scan() as rows, columns), ()):
-            return ir.Aggregate(rows, columns, ()) if columns else None
+        case ir.Limit(ir.Sort(ir.Combine(ir.SetOp.UNION_ALL, sides) as both, keys), int(count)):
+            if any(isinstance(side, ir.Limit) for side in sides) or any(
+                is_volatile(key.expr) for key in keys
+            ):
+                return None
+            firsts = []
+            for side in sides:
+                renamed = ir.Project(side, (*zip(both.output, side.output.values(), strict=True),))
+                if renamed.output != both.output:
+                    return None
+                firsts.append(ir.Limit(ir.Sort(renamed, keys), node.offset + count))
+            return ir.Limit(ir.Sort(ir.Combine(both.op, (*firsts,)), keys), count, node.offset)
+    return None
+
+
+def count_sides(node: ir.Aggregate) -> Node | None:
+    """count(*) of (a UNION ALL b)  →  the sum of their counts"""
+    match node:
+        case ir.Aggregate(ir.Combine(ir.SetOp.UNION_ALL, sides), (), ((name, measure),)) if (
+            measure == ir.Measure(ir.Fold.COUNT)
+        ):
+            counts = tuple(ir.Aggregate(side, (), node.measures) for side in sides)
+            total = ir.Measure(ir.Fold.SUM, node.output[name])
+            return ir.Aggregate(ir.Combine(ir.SetOp.UNION_ALL, counts), (), ((name, total),))
     return None
 
 
@@ -170,7 +268,11 @@ RULES: list[tuple[type[Node], Rule]] = [
     (ir.Compare, calendar_to_interval),
     (ir.Filter, merge_filters),
     (ir.Distinct, distinct_to_aggregate),
+    (ir.Combine, combine_filters),
+    (ir.Combine, distinct_sides),
+    (ir.Limit, limit_sides),
     (ir.Aggregate, aggregate_the_source),
+    (ir.Aggregate, count_sides),
     (ir.Aggregate, count_rows),
 ]
 

@@ -89,4 +89,5 @@ def cast(source: Type, target: Type, zone: tzinfo) -> Function:
     """`zone` is that of clock readings. Taking an instant apart is `ir.Local` and `ir.Extract`."""
     if (apply := _conversions(zone).get((source, target))) is None:
         raise IllTyped(f"There is no cast from {source} to {target}.")
-    return Function(str(target), signatures((source, target)), apply)
+    name = f"{target} in {zone}" if source is Type.TIMESTAMP else str(target)
+    return Function(name, signatures((source, target)), apply)

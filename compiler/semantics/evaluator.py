@@ -5,9 +5,10 @@ It defines the right answer for every plan, and its operators run whatever a pla
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from typing import Any
 
+from resultql.storage.batches import bounded, text_size
 from resultql.storage.record import Row
 
 from .. import ir
@@ -15,6 +16,8 @@ from ..errors import TooLarge
 from ..limits import MAX_SORTED_ROWS
 from .aggregates import Accumulator
 from .scalars import meaning
+
+SORT_STEP = 5000  # rows that are taken in at a time
 
 
 def evaluate(query: ir.Relation, tables: Mapping[str, Iterable[Row]]) -> list[Row]:
@@ -91,19 +94,23 @@ def distinct(rows: Iterable[Row], on: Sequence[ir.Expr]) -> Iterator[Row]:
 
 def sort(rows: Iterable[Row], keys: Sequence[ir.SortKey], keep: int | None = None) -> list[Row]:
     """A stable sort. With `keep`, only that many first rows, in memory proportional to it."""
-    rows, kept = iter(rows), []
-    step = MAX_SORTED_ROWS + 1 if keep is None else min(max(keep, 5000), MAX_SORTED_ROWS + 1)
-    while more := list(islice(rows, step)):
+    kept: list[Row] = []
+    for more in batched(rows, SORT_STEP) if keep is None else bounded(rows, SORT_STEP, text_size):
         kept += more
-        if min(len(kept), len(kept) if keep is None else keep) > MAX_SORTED_ROWS:
+        if keep is not None and len(kept) > 2 * keep:
+            kept = _sorted(kept, keys)[:keep]
+        if len(kept) > MAX_SORTED_ROWS and (keep is None or keep > MAX_SORTED_ROWS):
             raise TooLarge(
                 f"At most {MAX_SORTED_ROWS:,} rows can be sorted in memory. "
                 "Narrow the query, slice it, or drop its ordering."
             )
-        for key in reversed(keys):
-            kept = _sort_by(kept, key)
-        kept = kept[:keep]
-    return kept
+    return _sorted(kept, keys)[:keep]
+
+
+def _sorted(rows: list[Row], keys: Sequence[ir.SortKey]) -> list[Row]:
+    for key in reversed(keys) if len(rows) > 1 else ():
+        rows = _sort_by(rows, key)
+    return rows
 
 
 def precedes(row: Row, other: Row, keys: Sequence[ir.SortKey]) -> bool:

@@ -12,6 +12,8 @@ from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
+from resultql.storage.record import MICROSECOND
+
 from . import text
 from .types import NUMBERS, Function, Type, common_type
 
@@ -61,9 +63,20 @@ def _subtract(left: Any, right: Any) -> Any:
     return _on_a_day(left) - _on_a_day(right) if isinstance(right, time) else _add(left, -right)
 
 
+def _multiply(left: Any, right: Any) -> Any:
+    """A duration is scaled as a float of microseconds, and a half goes to the even one."""
+    if isinstance(right, timedelta):
+        left, right = right, left
+    if isinstance(left, timedelta) and isinstance(right, float):
+        return MICROSECOND * round(left // MICROSECOND * right)
+    return left * right
+
+
 def _divide(left: Any, right: Any) -> Any:
     if not right:
         raise ZeroDivisionError("division by zero")
+    if isinstance(left, timedelta) and isinstance(right, float):
+        return MICROSECOND * round(left // MICROSECOND / right)
     if not isinstance(left, int):
         return left / right
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
@@ -94,7 +107,7 @@ def _either_way(each: list[tuple[Type, Type, Type]]) -> list[tuple[Type, Type, T
 
 ADD = _function("+", _add, *_PAIRS, *_either_way(_SHIFTS))
 SUBTRACT = _function("-", _subtract, *_PAIRS, *_SPANS, *_SHIFTS)
-MULTIPLY = _function("*", operator.mul, *_PAIRS, *_either_way(_SCALINGS))
+MULTIPLY = _function("*", _multiply, *_PAIRS, *_either_way(_SCALINGS))
 DIVIDE = _function("/", _divide, *_PAIRS, *_SCALINGS)
 REMAINDER = _function("%", _remainder, *_PAIRS)
 BIT_AND = _function("&", operator.and_, (INTEGER, INTEGER, INTEGER))

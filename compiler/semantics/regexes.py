@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-from ..errors import EvaluationError
+from ..errors import EvaluationError, TooSlow
 
 # A pattern may take this many seconds, and a little more for each text and each character.
 ALLOWANCE, PER_TEXT, PER_CHARACTER = 2.0, 1e-4, 1e-6
@@ -33,7 +33,7 @@ def searcher(ignore_case: bool) -> Callable[[str, str], bool]:
         try:
             return compiled(pattern, ignore_case).search(text, timeout=max(left, 0)) is not None
         except TimeoutError:
-            raise EvaluationError(
+            raise TooSlow(
                 f"The regular expression {pattern[:80]!r} took over {ALLOWANCE:g} seconds. "
                 "It probably backtracks: remove a repetition inside another, as in (a+)+."
             ) from None

@@ -111,7 +111,7 @@ def _range(scope: Scope, node: Any) -> ir.Expr:
 def _membership(scope: Scope, node: Any) -> ir.Expr:
     operand, items = scope.lower(node.lhs), _items(node)
     if _is_expression(items):
-        return among(operand, column_of(scope, items))
+        return among(operand, column_of(scope, items, distinct=True))
     items = [item for item in items if item is not None]  # as Django leaves them out of its SQL
     if node.bilateral_transforms or type(node.rhs) is ExpressionList:
         return ir.Or(tuple(compare(ir.Op.EQ, operand, _operand(scope, node, x)) for x in items))

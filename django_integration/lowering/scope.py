@@ -44,7 +44,7 @@ class Scope:
         self.table = self.store.tables[model._table_name]
         self.scan = _scan(self.table.schema)
         self.measures: dict[ir.Measure, ir.Column] = {}
-        self.subqueries: dict[int, tuple[Any, list[Any]]] = {}  # so that each runs once
+        self.subqueries: dict[object, tuple[Any, list[Any]]] = {}  # so that each runs once
 
     @cached_property
     def now(self) -> datetime:

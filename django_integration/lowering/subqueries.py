@@ -18,14 +18,17 @@ from .coercion import plain
 from .scope import Scope, lowers
 
 
-def first_column(query: Any) -> list[Any]:
-    """Runs a subquery. The values are as the IR holds them."""
+def first_column(query: Any, *, distinct: bool = True) -> list[Any]:
+    """Runs a subquery. The values are as the IR holds them. With `distinct`, repeats may go."""
     if any(part.get_external_cols() for part in (query, *query.combined_queries)):
         raise correlated()
     query = query.clone()
     query.subquery = False
-    query.set_limits(high=MAX_IN_VALUES + 1)
-    values = query.first_column() if hasattr(query, "first_column") else _from_sql(query)
+    if hasattr(query, "first_column"):
+        values = query.first_column(MAX_IN_VALUES + 1, distinct)
+    else:
+        query.set_limits(high=MAX_IN_VALUES + 1)
+        values = _from_sql(query)
     if len(values) > MAX_IN_VALUES:
         raise refusal(
             f"a subquery of more than {MAX_IN_VALUES:,} rows", "Narrow it, or make it distinct()."
@@ -44,13 +47,13 @@ def _from_sql(query: Any) -> list[Any]:
     return list(map(plain, values))
 
 
-def column_of(scope: Scope, node: Any) -> list[Any]:
+def column_of(scope: Scope, node: Any, *, distinct: bool = False) -> list[Any]:
     query = node.query if type(node) in (Subquery, Exists) else node
     if not isinstance(query, Query):
         raise refusal(f"{type(node).__name__} as a subquery", "Use a queryset or a list.")
-    if id(query) not in scope.subqueries:
-        scope.subqueries[id(query)] = query, first_column(query)
-    return scope.subqueries[id(query)][1]
+    if (key := (id(query), distinct)) not in scope.subqueries:
+        scope.subqueries[key] = query, first_column(query, distinct=distinct)
+    return scope.subqueries[key][1]
 
 
 @lowers(Subquery, Query)

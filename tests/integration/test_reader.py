@@ -3,6 +3,8 @@
 from itertools import count, islice
 
 import pytest
+from django.db.models import Max
+from django.db.models.functions import Length
 
 from resultql.django_integration.models import TaskResult
 from resultql.storage.config import Config
@@ -47,8 +49,10 @@ def test_small_rows_come_hundreds_to_a_round_trip(store):
 @pytest.mark.parametrize("partitions", [1, 64])
 def test_large_results_are_read_a_few_at_a_time(orm, options, partitions):
     load_large(Store(Config.parse({**options, "PARTITIONS": partitions})), 120)
-    assert TaskResult.objects.filter(retries=1).count() == 0  # imports NumPy
+    assert TaskResult.objects.filter(task_args__contains="x").count() == 0  # imports DuckDB
     with memory_below(25):
         starts = [row.result[:3] for row in TaskResult.objects.iterator(chunk_size=1)]
         assert TaskResult.objects.filter(result__contains="07").count() == 12
+        assert TaskResult.objects.order_by("-result").values_list("pk").first() == ("t119",)
+        assert TaskResult.objects.aggregate(most=Max(Length("result"))) == {"most": MEGABYTE}
     assert starts == [f"{number:03}" for number in reversed(range(120))]

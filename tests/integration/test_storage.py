@@ -16,6 +16,7 @@ from resultql.storage.errors import BadValue
 from resultql.storage.ledger import BLOCK_PAGES, code_and_count
 from resultql.storage.rebuild import rebuild
 from resultql.storage.store import Store
+from tests.projects import run
 from tests.property.checking import candidates, check, load_scattered
 from tests.rows import NOON, change, load, task
 
@@ -264,3 +265,25 @@ def test_a_stream_that_is_dropped_leaves_no_reply_for_another_command(store):
     assert store.tasks.get("t5")["task_id"] == "t5"
     del rows
     assert set(store.tasks.get_many(["t1", "t2"])) == {"t1", "t2"}
+
+
+def test_a_signal_while_a_command_is_packed_does_not_crash_the_process(options):
+    """Celery's soft time limit raises from a signal's handler, wherever the task then is."""
+    script = """
+        import contextlib, signal
+        from resultql.storage.scripts import command
+        from resultql.storage.server import _packed
+
+        def expire(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, expire)
+        numbers = command("MGET", b"key", *range(10**18, 10**18 + 20_000))
+        for _ in range(50):
+            with contextlib.suppress(TimeoutError):
+                signal.setitimer(signal.ITIMER_REAL, 0.0005)
+                while True:
+                    _packed(numbers)
+        print("alive")
+    """
+    assert run(options, script) == ["alive"]

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import batched, count
 
 from resultql.compiler import access, engine, ir
-from resultql.compiler.backends.columns import decoding, loading, sieve
+from resultql.compiler.backends.columns import decoding, loading, scan, sieve
 from resultql.compiler.backends.sets import shortcuts, walking
 from resultql.compiler.backends.sql.terms import Untranslatable
 from resultql.compiler.execution import catch_up, fetch
@@ -12,6 +12,7 @@ from resultql.compiler.execution.operators import Assumption, Overrun, run_plain
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
 from resultql.compiler.semantics.evaluator import evaluate
+from resultql.compiler.semantics.functions import UPPER
 from resultql.storage import block_batches, block_reader, reader
 from resultql.storage.layout import Ledger
 from resultql.storage.scripts import command
@@ -28,6 +29,7 @@ def take_small_steps(monkeypatch):
         (catch_up, "LARGEST_BATCH", 3),
         (loading, "RECORD_ROWS", 2),
         (decoding, "LARGEST_BATCH", 3),
+        (scan, "FEW_IDS", 1),
         (sieve, "FEW_VALUES", 1),
         (block_reader, "ID_COLUMN_PAGES", 4),
         (block_batches, "BATCH_ROWS", 2),
@@ -67,6 +69,16 @@ def candidates(store, query):
             yield plan
 
 
+def unlike_in_duckdb(cause, query, rows):
+    """Whether the data has one of the few values on which DuckDB must hand this query back."""
+    if isinstance(cause, Untranslatable):
+        return "\\ud800" in repr(rows)
+    nodes = list(query.walk())
+    capitals = any(isinstance(x, ir.Call) and x.function is UPPER for x in nodes)
+    far_date = any(isinstance(x, ir.Local) and "eta" in ir.names_read([x]) for x in nodes)
+    return "inexact" in str(cause) and (far_date or (capitals and "ß" in repr(rows)))
+
+
 def check(store, query, rows):
     """Returns the kinds of step that were tried."""
     ordered = any(isinstance(node, ir.Sort) for node in query.walk())
@@ -80,9 +92,9 @@ def check(store, query, rows):
         try:
             assert comparable(run_plainly(plan)) == expected, engine.Trace(plan, 0, 0).plan
         except Overrun as overrun:
-            # Nothing else writes, and of all values only a lone surrogate is too much for DuckDB.
-            surrogate = isinstance(overrun.__cause__, Untranslatable) and "\\ud800" in repr(rows)
-            assert surrogate or overrun.assumption is Assumption.PAGE_FILLS_EARLY
+            # Nothing else writes, so no other assumption can fail.
+            gave_up = overrun.assumption is Assumption.PAGE_FILLS_EARLY
+            assert gave_up or unlike_in_duckdb(overrun.__cause__, query, rows)
         else:
             tried |= {type(step).__name__ for step in plan.walk()}
             tried |= {remark.partition(":")[0] for step in plan.walk() for remark in step.remarks}

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from hypothesis import strategies as st
 
 from resultql.compiler import ir
+from resultql.compiler.semantics import functions
 from resultql.compiler.semantics.calendar import Part, Unit
 from resultql.compiler.semantics.scalars import meaning
 from tests.rows import task
@@ -234,5 +235,71 @@ class Queries:
             st.builds(ir.Aggregate, rows, st.just(()), st.just(ends) | facets),
         )
 
+    def computed(self):
+        """Expressions of several columns, in which case, rounding, division and nulls matter."""
+
+        def call(function, *arguments):
+            return st.builds(ir.Call, st.just(function), st.tuples(*arguments))
+
+        text, length = self.columns(*TAGS, "result", "task_kwargs"), self.columns("duration")
+        seconds, divisor = call(functions.TOTAL_SECONDS, length), st.sampled_from([2, -3, 7])
+        return st.one_of(
+            call(functions.UPPER, text),
+            call(functions.LOWER, text),
+            call(functions.LENGTH, text),
+            call(functions.CONCAT, text, text),
+            call(functions.DIVIDE, self.columns("retries") | length, divisor.map(ir.Literal)),
+            call(functions.ROUND, seconds, st.integers(0, 3).map(ir.Literal)),
+        )
+
+    def dated_pages(self):
+        """Rows may tie on the one key, but they show nothing else."""
+
+        def page(rows, key, count, offset):
+            limited = ir.Limit(ir.Sort(rows, (key,)), count, offset)
+            return ir.Project(limited, (("date", key.expr),))
+
+        key = st.builds(ir.SortKey, self.columns(*DATES), st.booleans(), st.booleans())
+        return st.builds(page, self.filters(), key, st.integers(0, 6), st.integers(0, 9))
+
+    def firsts(self):
+        """The first row of each group, as with DISTINCT ON."""
+
+        def first(rows, key, order, shown):
+            chosen = ir.Distinct(ir.Sort(rows, (ir.SortKey(key), *order)), (key,))
+            return ir.Project(chosen, (("id", self.scan.column("task_id")), ("shown", shown)))
+
+        key = self.columns(*TAGS) | self.computed()
+        return st.builds(first, self.filters(), key, self.orders(), self.computed())
+
+    def rankings(self):
+        """The largest groups among those with more than some rows."""
+
+        def ranking(rows, key, least, count):
+            groups = ir.Aggregate(rows, (("key", key),), (("n", ir.Measure(ir.Fold.COUNT)),))
+            key, size = groups.output.values()
+            large = ir.Filter(groups, ir.Compare(ir.Op.GE, size, ir.Literal(least)))
+            return ir.Limit(ir.Sort(large, (ir.SortKey(size, True), ir.SortKey(key))), count)
+
+        key = self.columns(*TAGS) | self.computed()
+        return st.builds(ranking, self.filters(), key, st.integers(1, 2), st.integers(1, 4))
+
+    def combinations(self):
+        def combined(op, filters, names, count):
+            shown = tuple((name, self.scan.column(name)) for name in names)
+            rows = ir.Combine(op, tuple(ir.Project(each, shown) for each in filters))
+            keys = tuple(map(ir.SortKey, rows.output.values()))
+            if count == 0:
+                return ir.Aggregate(rows, (), (("n", ir.Measure(ir.Fold.COUNT)),))
+            return rows if count is None else ir.Limit(ir.Sort(rows, keys), count, 1)
+
+        filters = st.lists(self.filters(), min_size=2, max_size=3)
+        names = st.sampled_from([("worker",), ("status", "task_id"), ("date_done", "queue")])
+        count = st.none() | st.integers(0, 5)
+        return st.builds(combined, st.sampled_from(ir.SetOp), filters, names, count)
+
     def queries(self):
-        return self.selections() | self.summaries() | self.admin_queries()
+        others = self.dated_pages() | self.firsts() | self.rankings() | self.combinations()
+        return st.sampled_from(
+            [self.selections(), self.summaries(), self.admin_queries(), others]
+        ).flatmap(lambda chosen: chosen)

@@ -175,7 +175,7 @@ def test_every_plan_of_every_read(racing):
         race, (query, check) = Race(racing, where, planned), shapes(where)[shape]
         load(racing, ROWS)
         for plan in list(candidates(racing, query)):
-            # These were planned before the rows were put back, which is a change like any other.
+            # The last race changed the rows, so they are put back and the plan is made again.
             with suppress(Overrun):
                 load(racing, ROWS)
                 plan = next(x for x in candidates(racing, query) if outline(x) == outline(plan))
@@ -234,7 +234,7 @@ def test_more_changes_than_the_journal_holds(options, monkeypatch):
     assert sorted(x["task_id"] for x in found) == [
         x["task_id"] for x in filter(meaning(where), ROWS)
     ]
-    assert traces[0].summary.startswith("Scan columns")
+    assert traces[0].summary.startswith("Scan cells")
 
 
 @pytest.mark.parametrize("driver", ["indexed", "keyed"])

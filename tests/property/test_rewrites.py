@@ -38,7 +38,7 @@ def test_relations_keep_their_rows(rows, data):
     def answer(query):
         return Counter(tuple(row.items()) for row in evaluate(query, {"task": rows}))
 
-    for query in data.draw(st.tuples(queries.summaries(), twice, nested)):
+    for query in data.draw(st.tuples(queries.summaries(), twice, nested, queries.combinations())):
         for rules in [RULES, *([rule] for rule in RULES)]:
             assert answer(rewrite(query, rules)) == answer(query), rules
 

@@ -1,7 +1,6 @@
 """Rows in Python straight from the cells, either as they lie or in the order of a date."""
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from resultql.storage.arrow import NULL, Array
 from resultql.storage.block_batches import addresses, numbers, tags
 from resultql.storage.blocks import Block
-from resultql.storage.record import Row, from_micros
+from resultql.storage.record import Row, from_micros, rows_of
 from resultql.storage.schema import Field, Kind, Role
 
 from ... import ir
@@ -83,8 +82,7 @@ class Decoder:
         for start in range(0, len(order), LARGEST_BATCH):
             some = order[start : start + LARGEST_BATCH]
             columns = [self._values(field, each[some].tolist()) for field, each in stored]
-            tuples = zip(*columns, strict=True) if names else repeat((), len(some))
-            rows = [dict(zip(names, values, strict=True)) for values in tuples]
+            rows = rows_of(names, columns, len(some))
             # A row has no id if it has been removed since its block was read.
             yield from [row for row in rows if row[key] is not None] if key in names else rows
 

@@ -17,7 +17,7 @@ from ...execution.operators import Assumption, Overrun, Plan, Runner
 from ...optimizer import costs
 from ...optimizer.predicates import Condition, all_of, condition_of, leaves
 from ...optimizer.statistics import Statistics
-from ..base import Backend, Selection, Summary, counts_rows
+from ..base import Backend, Budget, Selection, Summary, counts_rows
 from .stored import READING, StoredColumns
 
 CELL_BYTES = 48  # about what a row's cells take in the cache
@@ -31,7 +31,7 @@ class CellScan(Plan):
     statistics: Statistics
     condition: Condition
     first_batch: int
-    budget: float = math.inf  # rows after which to give up
+    budget: Budget | None
 
     def run(self, run: Runner) -> Iterator[Row]:
         from .decoding import Decoder  # It needs NumPy, which most processes never load.
@@ -43,7 +43,7 @@ class CellScan(Plan):
         else:
             rows = decoder.ordered(self.order[0], self.skipped, self.first_batch)
         for count, row in enumerate(rows):
-            if count > self.budget:
+            if self.budget and not self.budget(count):
                 raise Overrun(Assumption.PAGE_FILLS_EARLY)
             yield row
 
@@ -112,13 +112,14 @@ class Cells(Backend):
             sorted_by = ir.names_read(selection.order)
             columns = frozenset({schema.key, *(sorted_by if stored.in_cells(sorted_by) else ())})
         columns |= ir.names_read([in_memory])
-        plan = _scan(stored, selection, columns)
-        plan.exact = not left_out.operands
+        plan = _scan(stored, selection, columns, exact=not left_out.operands)
         plan.unanswered = tuple(leaves(condition_of(left_out, schema)))
         yield plan.then(ir.Filter(ir.Scan(schema), in_memory)) if in_memory.operands else plan
 
 
-def _scan(stored: StoredColumns, selection: Selection, columns: frozenset[str]) -> CellScan:
+def _scan(
+    stored: StoredColumns, selection: Selection, columns: frozenset[str], exact: bool
+) -> CellScan:
     order = selection.order[:1] if _can_order(stored, selection) else ()
     in_order, all_match = order == selection.order, not stored.unsifted
     read = selection.needed(stored.passing, in_order=in_order or bool(order), all_match=all_match)
@@ -128,8 +129,9 @@ def _scan(stored: StoredColumns, selection: Selection, columns: frozenset[str]) 
     cost = stored.cost_of_blocks() + share * stored.cost_of_sifting()
     cost += share * stored.scanned / BLOCK_ROWS * costs.GATHER_BLOCK * (1 + len(columns))
     cost += share * stored.passing * costs.RANK_ROW * bool(order)
-    cost += rows * (costs.CELL_ROW + len(columns) * costs.CELL_VALUE)
+    cost += rows * (row_cost := costs.CELL_ROW + len(columns) * costs.CELL_VALUE)
     cost += stored.cost_of_ids(rows, share) if stored.schema.key in columns else 0
+    row_cost += costs.COLUMN_ID + costs.fetching(not exact, len(selection.columns))
     # A page may take far longer than expected if few rows match, or if very many tie.
     hopeful = (read < stored.passing and not all_match) or bool(order and not in_order)
     return CellScan(
@@ -139,7 +141,8 @@ def _scan(stored: StoredColumns, selection: Selection, columns: frozenset[str]) 
         order=order,
         skipped=skip,
         first_batch=min(math.ceil(rows * (1 if all_match else 1.2)) + 1, 4096),
-        budget=costs.patience(read) if hopeful else math.inf,
+        exact=exact,
+        budget=selection.budget(read, row_cost + 2 * costs.EVALUATE) if hopeful else None,
         rows=rows,
         cost=cost,
     )
@@ -147,7 +150,8 @@ def _scan(stored: StoredColumns, selection: Selection, columns: frozenset[str]) 
 
 def _can_order(stored: StoredColumns, selection: Selection) -> bool:
     """A sort by bounds holds all the blocks at once, so they must fit in the cache."""
-    if selection.limit is None or Assumption.PAGE_FILLS_EARLY in selection.distrusted:
+    hopeful = len(selection.order) > 1 or stored.unsifted
+    if selection.limit is None or (hopeful and Assumption.PAGE_FILLS_EARLY in selection.distrusted):
         return False
     match selection.order:
         case (ir.SortKey(ir.Column(name)), *_) if stored.holds([name]):

@@ -23,12 +23,15 @@ from ...semantics.scalars import meaning
 from ...semantics.types import Type
 from ..sql.database import execute
 from ..sql.statements import Select, aliased
-from ..sql.terms import Parameters, Term
+from ..sql.terms import Parameters, Term, Untranslatable
 from . import sieve
 from .scan import Reading
 from .stored import sql_name
 
 RECORD_ROWS = 2000  # how many rows from records are handled at a time
+# With more characters of long text than this, a scan of all the records takes hardly longer than
+# reading the long ones does, and it need not hold them.
+LONG_TEXT, LONG_TEXT_FOR_EACH_ROW = 4 * 2**20, 1000
 
 
 class Loader:
@@ -58,7 +61,10 @@ class Loader:
                 self._set_aside(self._kept(select)[0], select.parameters, batches)
                 chunk, size = [], 0
         self._note_values(chunk)
+        room = LONG_TEXT + LONG_TEXT_FOR_EACH_ROW * self._statistics.rows
         for records in bounded(self._from_records(omitted), RECORD_ROWS, text_size):
+            if (room := room - sum(map(text_size, records))) < 0:
+                raise Untranslatable
             self._set_rows_aside(records)
         select, batches = self._batched(chunk)
         if self._any_set_aside:
@@ -102,7 +108,7 @@ class Loader:
         for some in batched(addresses, RECORD_ROWS):
             ids = dict(zip(sieve.reader(self._statistics).ids(some), some, strict=True))
             for row in filter(meaning(tests), table.read([x for x in ids if x is not None], names)):
-                yield row | {"": ids[row[table.schema.key]]}
+                yield {x: row[x] for x in reading.given} | {"": ids[row[table.schema.key]]}
 
     def _set_rows_aside(self, rows: list[Row]) -> None:
         parameters, arrays, reading = Parameters(), [], self._reading

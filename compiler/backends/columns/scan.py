@@ -1,5 +1,6 @@
 """The step that hands a table's columns to DuckDB, with the part of the filter that it can test."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from ..sql.statements import Select
 from ..sql.terms import Term
 from .stored import READING, StoredColumns
 
+FEW_IDS = 500  # To look up this many is cheaper than to carry their column through DuckDB.
 MAX_SHOWN_TEXTS = 3  # Rows with more text than this are better read from their records.
 
 
@@ -132,26 +134,29 @@ class Columns(Backend):
         shown = stored.texts(whole - key - ir.names_read([*held, *selection.order]))
         covers = held == stored.unsifted and stored.holds(whole) and len(shown) <= MAX_SHOWN_TEXTS
         if covers:
-            yield _scan(stored, selection, held, whole)
+            yield from _scans(stored, selection, held, whole)
         if not covers or (shown and selection.sliced):
-            yield _scan(stored, selection, held, ids)
+            yield from _scans(stored, selection, held, ids)
 
 
-def _scan(
+def _scans(
     stored: StoredColumns, selection: Selection, tests: Sequence[ir.Expr], columns: frozenset[str]
-) -> Plan:
+) -> Iterator[Plan]:
+    """The ids are looked up for just the rows that are returned, or come from their own column."""
     table, key = ir.Scan(stored.schema), stored.schema.key
     left_out = ir.And(tuple(test for test in stored.unsifted if test not in tests))
     in_memory = ir.And(tuple(test for test in tests if not stored.translates(test)))
     pushed = ir.And(tuple(test for test in tests if test not in in_memory.operands))
     columns |= ir.names_read([in_memory])
     only_shown = key in columns - ir.names_read([*tests, *selection.order])
-    look_up = only_shown and Assumption.CHOSEN_ROWS_STAY not in selection.distrusted
-    plan: Plan = ColumnScan.of(Reading(stored, pushed, columns, look_up, bool(selection.order)))
-    plan.exact = not left_out.operands
-    plan.unanswered = tuple(leaves(condition_of(left_out, stored.schema)))
-    # A sort here spares reading the records of all the rows after a page.
-    if selection.order and ir.names_read(selection.order) <= columns:
-        ordered = plan.then(ir.Sort(table, selection.order))
-        plan = ordered if isinstance(ordered, SqlPlan) else plan
-    return plan.then(ir.Filter(table, in_memory)) if in_memory.operands else plan
+    can_look_up = only_shown and Assumption.CHOSEN_ROWS_STAY not in selection.distrusted
+    many = min(selection.matching, selection.limit or math.inf) > FEW_IDS
+    for look_up in {can_look_up, can_look_up and not many}:
+        plan: Plan = ColumnScan.of(Reading(stored, pushed, columns, look_up, bool(selection.order)))
+        plan.exact = not left_out.operands
+        plan.unanswered = tuple(leaves(condition_of(left_out, stored.schema)))
+        # A sort here spares reading the records of all the rows after a page.
+        if selection.order and ir.names_read(selection.order) <= columns:
+            ordered = plan.then(ir.Sort(table, selection.order))
+            plan = ordered if isinstance(ordered, SqlPlan) else plan
+        yield plan.then(ir.Filter(table, in_memory)) if in_memory.operands else plan

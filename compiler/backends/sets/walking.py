@@ -33,7 +33,7 @@ from ...optimizer.predicates import (
     restrict,
 )
 from ...optimizer.statistics import Statistics
-from ..base import Selection
+from ..base import Budget, Selection
 from .algebra import Union, is_window, named, split_window, unions
 
 STEP = 1000
@@ -53,7 +53,7 @@ class Walk(Plan):
     probe: Condition
     spelling: dict[Values, Union]  # of the value sets in `probe`
     expected: float  # entries to read
-    budget: float  # entries after which to give up
+    budget: Budget | None = None
 
     def run(self, run: Runner) -> Iterator[Row]:
         key, date = self.statistics.schema.key, self.statistics.schema.order
@@ -67,7 +67,7 @@ class Walk(Plan):
         while batch := list(islice(candidates, size)):
             yield from self._probed(batch) if self.probe != EVERYTHING else batch
             read, size = read + len(batch), min(2 * size, STEP)
-            if read > self.budget:
+            if self.budget and not self.budget(read):
                 raise Overrun(Assumption.PAGE_FILLS_EARLY)
 
     def candidates(self, step: int) -> Iterator[Entry]:
@@ -207,7 +207,6 @@ def walks(selection: Selection) -> Iterator[Walk]:
         read = selection.needed(size, in_order=in_order or sorted_by > 0, all_match=all_match)
         skip = selection.offset if all_match and in_order and sorted_by and sources == 1 else 0
         read = max(read - skip, 0) + (not in_order)  # a tie ends only at the row after it
-        hopeful = read < size and not all_match
         plan = Walk(
             statistics=statistics,
             sets=union.sets,
@@ -221,11 +220,15 @@ def walks(selection: Selection) -> Iterator[Walk]:
             unanswered=unanswered,
             skipped=skip,
             expected=read if all_match else 1.2 * read + 8,
-            budget=costs.patience(read) if hopeful else math.inf,
             rows=read * min(statistics.estimate(pushed) / size, 1) if probes and size else read,
             cost=0,
         )
         plan.cost = plan.cost_of(read)
+        if read < size and not all_match:
+            fetching = (
+                0 if exact else costs.fetching(plan.rows / max(read, 1), len(selection.columns))
+            )
+            plan.budget = selection.budget(read, plan.cost_of(STEP) / STEP + fetching)
         yield plan
 
 

@@ -1,11 +1,15 @@
 """The table of translations. In a template, `{0}` is the first argument and so on."""
 
+from typing import NamedTuple
+
 from ...ir import Fold, Pattern
 from ...semantics.calendar import Part, Unit
+from ...semantics.functions import MAX_TEXT
 
 SECOND, MINUTE, HOUR, DAY = 10**6, 60 * 10**6, 3600 * 10**6, 86_400 * 10**6
 # Counted from here, Monday 1 January of the year 1, no date is negative.
-SINCE_YEAR_1 = f"({{0}} + {719_162 * DAY})"
+YEAR_1 = -719_162 * DAY
+SINCE_YEAR_1 = f"({{0}} + {-YEAR_1})"
 
 
 def unless(unlike: str, sql: str) -> str:
@@ -55,8 +59,7 @@ FUNCTIONS = {
     "log": unless("least({all}) <= 0 OR {0} = 1", "ln({1}) / ln({0})"),
     "#": "xor({0}, {1})",
     "xor": "list_count(list_filter([{all}], lambda x: x)) % 2 = 1",
-    "* duration real": None,
-    "* real duration": None,
+    "/ duration real": "{0} / {1}",
     "/ integer integer": "{0} // {1}",
     "/ real real": _finite("{0} / {1}"),
     "/ duration integer": DIVIDE_DURATION,
@@ -73,6 +76,7 @@ FUNCTIONS = {
     "upper": _recased("upper", "ß" + NEW_LETTERS),
     "lower": _recased("lower", NEW_LETTERS),
     "reverse": unless("strlen({0}) > length({0}) OR contains({0}, chr(13))", "reverse({0})"),
+    "repeat": unless(f"strlen({{0}}) * {{1}} > {MAX_TEXT}", "repeat({0}, {1})"),
     "position": "strpos({0}, {1})",
     "ord": "CASE WHEN {0} = '' THEN 0 ELSE unicode({0}) END",
     "substring text integer": "substring({0}, CASE WHEN {1} < 1 THEN 1 ELSE {1} END)",
@@ -80,6 +84,9 @@ FUNCTIONS = {
     # A cast is named after its result.
     **dict.fromkeys(("integer boolean", "boolean integer", "real integer", "local date"), "{0}"),
     **dict.fromkeys(("text integer", "text boolean"), "{0}"),
+    "text local": "make_timestamp({0})",
+    "text date": "make_timestamp({0})::DATE",
+    "text in UTC timestamp": "make_timestamp({0}) || '+00'",
     "integer real": _rounded("{0}", "0"),
     "integer text": unless("NOT regexp_full_match({0}, '-?[0-9]+')", "{0}"),
     "real text": unless(r"NOT regexp_full_match({0}, '-?[0-9]+(\.[0-9]+)?')", "{0}"),
@@ -88,8 +95,9 @@ FUNCTIONS = {
 TRUNCATIONS = {
     **{unit: f"epoch_us(date_trunc('{unit.name}', make_timestamp({{0}})))" for unit in Unit},
     **{
-        unit: f"{{0}} - {SINCE_YEAR_1} % {int(unit.value.total_seconds()) * SECOND}"
+        unit: f"{SINCE_YEAR_1} // {length} * {length} - {-YEAR_1}"
         for unit in (Unit.SECOND, Unit.MINUTE, Unit.HOUR, Unit.DAY, Unit.WEEK)
+        if (length := int(unit.value.total_seconds()) * SECOND)
     },
 }
 EXTRACTIONS = {
@@ -114,19 +122,21 @@ MATCHES = {
     Pattern.ENDS: "suffix({0}, {1})",
 }
 
-# `{0}` is the argument, with DISTINCT before it if it has that, and `{1}` is a fraction.
+
+class Folding(NamedTuple):
+    """In `aggregates`, `{0}` is the argument, perhaps after DISTINCT, and `{1}` is a fraction."""
+
+    aggregates: tuple[str, ...]
+    result: str = "{0}"  # from those aggregates, and then the fraction
+
+
 FOLDS = {
-    Fold.COUNT: "count({0})",
-    Fold.SUM: "sum({0})",
-    Fold.AVG: "sum({0})::DOUBLE / nullif(count({0}), 0)",
-    Fold.MIN: "min({0})",
-    Fold.MAX: "max({0})",
-    Fold.VAR_POP: "var_pop({0})",
-    Fold.VAR_SAMP: "var_samp({0})",
+    **{fold: Folding((fold.value + "({0})",)) for fold in Fold},
+    Fold.AVG: Folding(("sum({0})::DOUBLE", "nullif(count({0}), 0)"), "{0} / {1}"),
     # DuckDB rounds the rank in another way, so it gives both candidates and we choose.
-    Fold.PERCENTILE: (
-        "quantile_disc({0}, [greatest({1} - 1e-12, 0), least({1} + 1e-12, 1)])"
-        "[1 + (ceil({1} * count({0})) > ceil(({1} - 1e-12) * count({0})))::INTEGER]"
+    Fold.PERCENTILE: Folding(
+        ("quantile_disc({0}, [greatest({1} - 1e-12, 0), least({1} + 1e-12, 1)])", "count({0})"),
+        "{0}[1 + (ceil({2} * {1}) > ceil(({2} - 1e-12) * {1}))::INTEGER]",
     ),
 }
-MEAN_DURATION = DIVIDE_DURATION.format("sum({0})", "nullif(count({0}), 0)")
+MEAN_DURATION = Folding(("sum({0})::BIGINT", "nullif(count({0}), 0)"), DIVIDE_DURATION)

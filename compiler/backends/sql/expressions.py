@@ -1,6 +1,6 @@
 """Expressions of the IR as SQL, by the table in `dialect.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -56,20 +56,26 @@ class Translator:
         )
         return _with_nulls(self.ranked(key.expr)) + direction
 
-    def measure(self, measure: ir.Measure) -> Term:
+    def measure(self, measure: ir.Measure, select: Callable[[str], str]) -> Term:
+        """`select` adds an aggregate to the select list, and tells its name there."""
         fold, picks = measure.fold, (ir.Fold.MIN, ir.Fold.MAX, ir.Fold.PERCENTILE)
         by_rank = fold is ir.Fold.COUNT or fold in picks
         term = self.ranked(measure.argument) if by_rank else Term(self.plain(measure.argument))
         argument = _with_nulls(term)
+        if measure.argument == ir.TRUE and measure.where == ir.TRUE and fold is ir.Fold.COUNT:
+            argument = "TRUE" if measure.distinct else "*"
         if measure.where != ir.TRUE:
             argument = f"CASE WHEN {self.plain(measure.where)} THEN {argument} END"
         mean_duration = fold is ir.Fold.AVG and measure.type is Type.DURATION
-        template = dialect.MEAN_DURATION if mean_duration else dialect.FOLDS[fold]
+        folding = dialect.MEAN_DURATION if mean_duration else dialect.FOLDS[fold]
         fraction = self.parameters.value(measure.fraction, Type.REAL)
-        sql = template.format("DISTINCT " * measure.distinct + argument, fraction)
+        argument = "DISTINCT " * measure.distinct + argument
+        parts = [select(each.format(argument, fraction)) for each in folding.aggregates]
+        sql = folding.result.format(*parts, fraction)
         if fold in picks and term.values:
             return Term(f"coalesce({sql}, {len(term.values) - 1})", term.values)
-        return Term(f"({sql})::{encoding(measure.type).sql_type}")
+        kind = encoding(measure.type).sql_type
+        return Term(f"({sql})::{kind}" if fold is ir.Fold.SUM else f"({sql})")
 
     def _sql(self, expr: ir.Expr) -> str:
         plain, parameters = self.plain, self.parameters

@@ -30,6 +30,8 @@ def translate(how: Pattern, text: str, ignore_case: bool) -> Callable[[], str]:
         start = "^" * (how in (Pattern.STARTS, Pattern.EQUALS))
         end = "$" * (how in (Pattern.ENDS, Pattern.EQUALS))
         return lambda: start + "".join(_one_of(letters_like(x)) for x in text) + end
+    if text.startswith("(?i)") and not text.startswith(("(?i)?", "(?i)*", "(?i)+", "(?i){")):
+        return translate(how, text.removeprefix("(?i)"), ignore_case=True)
     tokens = list(_TOKEN.finditer(text))
     groups_end = any(token["end"] for token in tokens[:-1]) and "(" in text
     if "".join(token[0] for token in tokens) != text or (groups_end and text[-1] != ")"):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
-from resultql.storage.record import Row
+from resultql.storage.record import Row, rows_of
 
 from ... import ir
 from ...execution import printing
@@ -46,8 +45,7 @@ class SqlPlan(Plan):
                     select.columns[name].decoded(self.types[name], column)
                     for name, column in zip(names, zip(*found, strict=True), strict=False)
                 ]
-                rows = zip(*columns, strict=True) if names else repeat((), len(found))
-                yield from [dict(zip(names, values, strict=True)) for values in rows]
+                yield from rows_of(names, columns, len(found))
 
     def then(self, operator: ir.Relation, keep: int | None = None) -> Plan:
         try:

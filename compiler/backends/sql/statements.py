@@ -34,18 +34,27 @@ class Select(Translator):
                 return self._from(
                     f"SELECT DISTINCT ON ({on}) * FROM {self.source}{self._order_by()}"
                 )
-            case ir.Aggregate(_, keys, measures):
-                terms = {name: self.ranked(key) for name, key in keys}
-                terms |= {name: self.measure(measure) for name, measure in measures}
-                listed, named = aliased(terms)
-                by = [term.sql for term in named.values()][: len(keys)]
-                rows = f"(SELECT {listed} FROM {self.source} GROUP BY {_positions(len(keys))})"
-                return replace(self, source=rows, columns=named, order=(), ties=tuple(by))
+            case ir.Aggregate():
+                return self._grouped(operator)
         raise Untranslatable
 
     def statement(self, names: Iterable[str]) -> str:
         listed = ", ".join(self.columns[name].sql for name in names) or "TRUE"
         return f"SELECT {listed} FROM {self.source}{self._order_by()}"
+
+    def _grouped(self, query: ir.Aggregate) -> Select:
+        names: dict[str, str] = {}  # of what the groups are given, by its SQL
+
+        def select(sql: str) -> str:
+            return names.setdefault(sql, f"c{len(names)}")
+
+        ranked = {name: self.ranked(key) for name, key in query.keys}
+        columns = {name: term._replace(sql=select(term.sql)) for name, term in ranked.items()}
+        keys = tuple(names.values())
+        columns |= {name: self.measure(measure, select) for name, measure in query.measures}
+        listed = ", ".join(f"{sql} AS {name}" for sql, name in names.items()) or "TRUE"
+        rows = f"(SELECT {listed} FROM {self.source} GROUP BY {_positions(len(keys))})"
+        return replace(self, source=rows, columns=columns, order=(), ties=keys)
 
     def _from(self, statement: str) -> Select:
         return replace(self, source=f"({statement})")

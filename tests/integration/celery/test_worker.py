@@ -187,7 +187,8 @@ def test_any_text_in_an_error_is_stored(worker, message):
 
 
 def test_a_worker_loads_no_query_engine(worker):
-    assert worker.task("loaded").delay("numpy", "lark", "django.db").get(timeout=30) == []
+    heavy = ("numpy", "duckdb", "nanoarrow", "lark", "django.db")
+    assert worker.task("loaded").delay(*heavy).get(timeout=30) == []
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])

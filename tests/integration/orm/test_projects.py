@@ -1,27 +1,6 @@
 """Settings that are read once, at import, each in a project of its own."""
 
-import subprocess
-import sys
-from textwrap import dedent
-
-
-def run(options, script, **settings):
-    settings = {
-        "INSTALLED_APPS": ["resultql.django_integration"],
-        "DJANGO_CELERY_RESULTS_REDIS": options,
-        **settings,
-    }
-    start = f"""
-        import sys, django
-        from django.conf import settings
-        settings.configure(**{settings!r})
-        django.setup()
-        from resultql.django_integration.models import TaskResult
-    """
-    program = dedent(start) + dedent(script)
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+from tests.projects import run
 
 
 def test_custom_tags_with_no_database_and_no_other_app(options):
