@@ -93,7 +93,9 @@ class TableAccess:
     def fetched_late(self, chosen: Plan, required: Required) -> Plan:
         """The records of rows that were chosen by their ids and what they are sorted by."""
         columns = required.columns | ir.names_read((self.predicate, *required.order))
-        given = vars(replace(Fetch.of(self.table, columns, chosen), order=required.order))
+        fetch = Fetch.of(self.table, columns, chosen)
+        recheck = costs.in_memory(self.rows, fetch.rows) + fetch.rows * costs.EVALUATE
+        given = vars(replace(fetch, order=required.order, cost=fetch.cost + recheck))
         return FetchChosen(**given, where=self.rows, ends_page=required.limit is not None)
 
     def narrowed(self, required: Required) -> Required | None:

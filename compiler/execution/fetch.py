@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from typing import Self
@@ -11,7 +13,7 @@ from typing import Self
 import msgpack
 
 from resultql.storage.errors import Refused
-from resultql.storage.reader import REQUEST_ROWS
+from resultql.storage.reader import REQUEST_ROWS, STEP_ROWS
 from resultql.storage.record import Row
 from resultql.storage.table import Table
 
@@ -46,9 +48,11 @@ class Fetch(Plan):
         return tuple(name for name in self.table.schema.by_name if name in self.columns)
 
     def run(self, run: Runner) -> Iterator[Row]:
-        first = self.first_batch and min(self.first_batch, REQUEST_ROWS)
-        ids = map(itemgetter(self.table.schema.key), run(self.inputs[0]))
-        yield from self.table.read(ids, self.fields, first=first, on_missing=self._repair)
+        ids, first = map(itemgetter(self.table.schema.key), run(self.inputs[0])), self.first_batch
+        read = partial(self.table.read, fields=self.fields, on_missing=self._repair)
+        if first and first > STEP_ROWS:  # These are all needed, so Redis can work ahead on them.
+            yield from read(islice(ids, first))
+        yield from read(ids, first=first and min(first, STEP_ROWS))
 
     def _repair(self, missing: list[str]) -> None:
         """An index that names an id without a record is out of date."""

@@ -25,7 +25,7 @@ def first_column(query: Any, *, distinct: bool = True) -> list[Any]:
     query = query.clone()
     query.subquery = False
     if hasattr(query, "first_column"):
-        values = query.first_column(MAX_IN_VALUES + 1, distinct)
+        values: list[Any] = query.first_column(MAX_IN_VALUES + 1, distinct)
     else:
         query.set_limits(high=MAX_IN_VALUES + 1)
         values = _from_sql(query)

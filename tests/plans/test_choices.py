@@ -71,8 +71,9 @@ def test_verbose_shows_the_sql_and_no_value_is_in_it(orm):
 def test_columns_are_loaded_once_enough_queries_have_wanted_them(orm):
     load(orm, [task(f"t{n}", n, worker=f"w{n % 200}", queue=f"q{n % 7}") for n in range(40_000)])
     counted = TaskResult.objects.filter(worker="w1", queue__in=["q1", "q2"])
+    expected = sum(n % 7 in (1, 2) for n in range(1, 40_000, 200))
     with engine.recording() as traces:
-        assert {counted.count() for _ in range(20)} == {57}
+        assert {counted.count() for _ in range(20)} == {expected}
     assert traces[0].summary.startswith("Walk")
     assert traces[-1].summary.startswith("Cells give")
 

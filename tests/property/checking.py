@@ -35,7 +35,7 @@ def take_small_steps(monkeypatch):
         (block_batches, "BATCH_ROWS", 2),
         (access, "FEW_IDS", 1),
         (access, "LATE", 1),
-        (fetch, "REQUEST_ROWS", 8),
+        (fetch, "STEP_ROWS", 4),
         (reader, "REQUEST_ROWS", 8),
         (reader, "STEP_ROWS", 4),
     ]:
