@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from resultql.compiler import engine, ir
+from resultql.compiler.backends.columns import searches
 from resultql.compiler.execution.operators import Overrun, Plan, run_plainly
 from resultql.compiler.optimizer.rewrites import rewrite
 from resultql.compiler.planner import Planner
@@ -19,6 +20,11 @@ PATIENT_BUDGET = 30_000  # rows that a forced walk may visit, well past where it
 def empty_cache() -> None:
     """Leave the process as cold as a new one."""
     cache.clear()
+
+
+def forget_searches() -> None:
+    """Keep the cached columns, but not the rows that earlier searches of text matched."""
+    searches.findings.cache_clear()
 
 
 @contextmanager

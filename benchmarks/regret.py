@@ -4,7 +4,7 @@
 
 The data is skewed (Zipf names, few failures) and correlated (queues follow names, workers are
 short-lived). Regret is the time of the planner's own run, restarts included, over the time of the
-best candidate; both include planning. Column blocks are cached.
+best candidate; both include planning. Column blocks are cached, but no search is remembered.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from resultql.storage.config import Config
 from resultql.storage.server import Meter, meter
 from resultql.storage.store import Store
 
-from .internals import Candidate, GaveUp, candidates, kind, outline
+from .internals import Candidate, GaveUp, candidates, forget_searches, kind, outline
 from .time_limit import CutOff, time_limit
 
 HOPELESS = 3  # a candidate is cut off after this many times the time of the planner's own run
@@ -81,6 +81,7 @@ def timed(run: Callable[[], object], limit: float = 0) -> float:
     """Microseconds: the best of three runs, or of fewer if they are slow."""
     times: list[float] = []
     while len(times) < 3 and sum(times) < 0.15:
+        forget_searches()
         with time_limit(limit):
             started = time.perf_counter()
             run()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from resultql.storage.store import Store
 
@@ -117,7 +117,7 @@ class TableAccess:
             predicate=self.predicate,
             condition=self._statistics.refine(self.condition),
             distrusted=self._distrusted,
-            sure_cost=cache(partial(self._sure_cost, required)),
+            find_sure_cost=partial(self._sure_cost, required),
         )
 
     def _sure_cost(self, required: Required) -> float:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 type ArrowArray = Any
 
-CODE, NUMBER, TEXT, FLAG = "int32", "int64", "string_view", "uint8"
-_SCHEMAS = {name: na.c_schema(getattr(na, name)()) for name in (CODE, NUMBER, TEXT, FLAG)}
+BYTE, CODE, NUMBER, TEXT = "uint8", "int32", "int64", "string_view"
+_SCHEMAS = {name: na.c_schema(getattr(na, name)()) for name in (BYTE, CODE, NUMBER, TEXT)}
 
 NULL = -(2**63)  # among numbers
 

@@ -31,6 +31,11 @@ class Piece(NamedTuple):
     def rows(self) -> Array:
         return np.arange(self.size) if self.mask is None else self.mask.nonzero()[0]
 
+    def where(self, mask: Array) -> Piece:
+        mask = mask if self.mask is None else mask & self.mask
+        size = int(np.count_nonzero(mask))
+        return Piece(self.block, None if size == len(mask) else mask, size)
+
     def without(self, rows: Array) -> tuple[Piece, Array]:
         """What is left, and those of the rows that it had."""
         mask = np.ones(self.size, bool) if self.mask is None else self.mask.copy()
@@ -65,13 +70,12 @@ def to_arrow(
     """
     groups = list(_grouped(pieces))
     masked = any(mask is not None for _, _, mask in groups)
-    kinds = {Role.TAG: arrow.CODE, Role.NUMBER: arrow.NUMBER}
-    types = {name: kinds.get(field.role, arrow.TEXT) for name, field in fields.items()}
+    types = {name: _type(field, codes) for name, field in fields.items()}
     columns = [_column(field, codes) for field in fields.values()]
     if addressed:
         types[ADDRESS] = arrow.NUMBER
         columns.append(lambda chosen: arrow.plain(addresses(chosen)))
-    batches = Batches(types | {KEEP: arrow.FLAG} if masked else types)
+    batches = Batches(types | {KEEP: arrow.BYTE} if masked else types)
     for chosen, size, mask in groups:
         arrays = [column(chosen) for column in columns]
         if masked:
@@ -95,12 +99,19 @@ def _grouped(pieces: Sequence[Piece]) -> Iterator[tuple[Chosen, int, Array | Non
         yield chosen, size, None
 
 
+def _type(field: Field, codes: Mapping[str, Codes]) -> str:
+    """DuckDB groups by a byte without hashing it. One more than any code must fit the byte too."""
+    if field.role is Role.TAG:
+        return arrow.BYTE if len(codes[field.alias]) < 255 else arrow.CODE
+    return arrow.NUMBER if field.role is Role.NUMBER else arrow.TEXT
+
+
 def _column(field: Field, codes: Mapping[str, Codes]) -> Callable[[Chosen], ArrowArray]:
     alias = field.alias
 
     @cache
     def recoding(dictionary: Dictionary) -> Array:
-        return np.array([codes[alias][value] for value in dictionary.values], np.int32)
+        return np.array([codes[alias][x] for x in dictionary.values], _type(field, codes))
 
     def column(chosen: Chosen) -> ArrowArray:
         if field.role is Role.TAG:

@@ -1,9 +1,10 @@
 """Reading a ledger's blocks: from the process's cache where that is current, or else from Redis."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import batched, chain, groupby, islice
+from itertools import batched, chain, groupby
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .table import Table
 
 MGET_KEYS = 32  # A key holds a few kilobytes, and at most about 32.
 VALUES_STEP = 2000
+VALUES_LAST = 20  # seconds
 ID_COLUMN_PAGES = 64  # Looking up ids in this many pages takes about as long as reading them all.
 
 
@@ -32,6 +34,8 @@ class BlockReader:
         self, table: Table, ledgers: Sequence[LedgerKeys], census: Sequence[Census]
     ) -> None:
         self._table, self._ledgers, self._census = table, ledgers, census
+        self._values: dict[tuple[LedgerKeys, str], str | None] = {}  # of the codes that were met
+        self._values_expire = 0.0
 
     def blocks(
         self, window: Window | None, aliases: frozenset[str], later: Collection[str] = ()
@@ -130,16 +134,23 @@ class BlockReader:
         return finish
 
     def _tags(self, block: Block, aliases: Collection[str]) -> dict[str, TagColumn]:
-        """The block was current a moment ago, and a code keeps its value for a minute past use."""
         keys, codes, columns = block.keys, block.cells.codes, {}
         used = {alias: np.bincount(codes[alias]).nonzero()[0].tolist() for alias in aliases}
-        asked = [f"{alias}:{code}" for alias in used for code in used[alias]]
-        steps = [(keys, keys.values(some)) for some in batched(asked, VALUES_STEP)]
-        found = chain.from_iterable(ledger.read(self._table, steps) if steps else ())
+        self._learn(keys, [f"{alias}:{code}" for alias in used for code in used[alias]])
         for alias, some in used.items():
-            values = [None if x is None else to_text(x) for x in islice(found, len(some))]
+            values = [self._values[keys, f"{alias}:{code}"] for code in some]
             dictionary = Dictionary.of(frozenset(values))
             positions = np.zeros(max(some, default=0) + 1, np.int32)
             positions[some] = [dictionary.positions[value] for value in values]
             columns[alias] = TagColumn(narrowed(positions).take(codes[alias]), dictionary)
         return columns
+
+    def _learn(self, keys: LedgerKeys, codes: list[str]) -> None:
+        """The codes were in use a moment ago, and each keeps its value for a minute past use."""
+        if time.monotonic() > self._values_expire:
+            self._values, self._values_expire = {}, time.monotonic() + VALUES_LAST
+        new = [code for code in codes if (keys, code) not in self._values]
+        steps = [(keys, keys.values(some)) for some in batched(new, VALUES_STEP)]
+        found = chain.from_iterable(ledger.read(self._table, steps) if steps else ())
+        for code, value in zip(new, found, strict=True):
+            self._values[keys, code] = None if value is None else to_text(value)

@@ -13,7 +13,16 @@ import numpy as np
 from . import arrow
 from .arrow import INLINE, NULL, Array, ArrowArray
 from .layout import Ledger
-from .ledger import BLOCK_PAGES, BLOCK_ROWS, MARK, PAGE_ROWS, TOO_LONG, LedgerKeys, Window
+from .ledger import (
+    BLOCK_PAGES,
+    BLOCK_ROWS,
+    MARK,
+    PAGE_ROWS,
+    REMEMBERED_SEARCHES,
+    TOO_LONG,
+    LedgerKeys,
+    Window,
+)
 from .record import LARGEST
 
 type Pages = Sequence[bytes]
@@ -137,11 +146,12 @@ class Cells:
         )
         rows = np.frombuffer(b"".join(pages), row)
         places = _first_places([len(page) // row.itemsize for page in pages]) + rows["slot"]
-        if not (live := rows["deadline"] >= now).all():
-            rows, places = rows[live], places[live]
+        deadlines = rows["deadline"].copy()
+        if not (live := deadlines >= now).all():
+            rows, places, deadlines = rows[live], places[live], deadlines[live]
         self.size = len(rows)
         self.places: Array = places
-        self.first_deadline = float(rows["deadline"].min(initial=np.inf))
+        self.first_deadline = float(deadlines.min(initial=np.inf))
 
         codes, numbers = narrowed(rows["codes"].T.copy()), rows["numbers"].T.copy()
         lows = np.fmin.reduce(numbers, axis=1, initial=LARGEST).tolist()
@@ -155,6 +165,7 @@ class Cells:
         }
         self.codes = dict(zip(index.tags, codes, strict=True))
         self.nbytes: int = places.nbytes + codes.nbytes + numbers.nbytes
+        self.nbytes += self.size * REMEMBERED_SEARCHES
         self.pages_asked_for_ids = 0  # See `BlockReader.ids`.
 
 
@@ -181,6 +192,12 @@ class Block:
     def nbytes(self) -> int:
         tags = sum(column.nbytes for column in self.tags.values())
         return self.cells.nbytes + tags + sum(column.nbytes for column in self.texts.values())
+
+    def rows_at(self, addresses: Array) -> Array:
+        """Those of some sorted addresses of rows that are in this block, as its rows."""
+        first = self.keys.address(self.number * BLOCK_ROWS)
+        start, end = addresses.searchsorted([first, first + BLOCK_ROWS])
+        return self.cells.places.searchsorted((addresses[start:end] - first).astype(np.uint16))
 
     def addresses(self, rows: Array | slice) -> Array:
         first = self.keys.address(self.number * BLOCK_ROWS)

@@ -19,6 +19,7 @@ INTERSECT = Script("intersect")
 PAGE_ROWS, BLOCK_PAGES = 128, 128
 BLOCK_ROWS = BLOCK_PAGES * PAGE_ROWS
 PARTITION_PLACES = 2**48  # A row's address is its partition's number times this, plus its place.
+REMEMBERED_SEARCHES = 4  # A cached row has a byte for the verdict of each.
 ID_PAGES = 32  # in one script call
 MARK, NULL, TOO_LONG = b"\xff", b"\xfe", b"\xfd"
 # Beside its fields, a batch of rows may have their addresses, and a mask of those to keep.

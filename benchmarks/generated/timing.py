@@ -13,7 +13,7 @@ from django.core.paginator import Page
 from django.db.models import Model, QuerySet
 
 from ..answers import differences
-from ..internals import empty_cache
+from ..internals import empty_cache, forget_searches
 from ..subjects import SHARED, Subject
 from ..time_limit import CutOff, time_limit
 from .queries import Query, Template
@@ -96,6 +96,8 @@ def _repeat(stores: Stores, template: Template, limits: Limits, *, cold: bool) -
         stores.write_task()
         if cold:
             empty_cache()
+        else:
+            forget_searches()  # A word from a short list may have been drawn before.
         ours = _attempt(stores.ours, query, limits.timeout)
         peer = _attempt(stores.peer, query, limits.timeout)
         series.queries.append(query)

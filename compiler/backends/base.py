@@ -36,11 +36,15 @@ class Selection(Required):
     condition: Condition  # the same filter, in the terms of the indexes
     distrusted: frozenset[Assumption] = frozenset()
     # What the best plan would cost that does not count on filling its page early.
-    sure_cost: Callable[[], float] = lambda: math.inf
+    find_sure_cost: Callable[[], float] = lambda: math.inf
 
     @cached_property
     def matching(self) -> float:
         return self.statistics.estimate(self.condition)
+
+    @cached_property
+    def sure_cost(self) -> float:
+        return self.find_sure_cost()
 
     def needed(self, candidates: float, *, in_order: bool, all_match: bool) -> float:
         """How many of its candidates a backend will have to go through."""
@@ -56,7 +60,7 @@ class Selection(Required):
         It gives up once it has cost as much as the sure plan will. Whichever of the two was the
         better, the query then takes at most about twice as long.
         """
-        return lambda read: read <= 2 * expected + 10 or read * row_cost <= self.sure_cost()
+        return lambda read: read <= 2 * expected + 10 or read * row_cost <= self.sure_cost
 
 
 @dataclass(frozen=True)

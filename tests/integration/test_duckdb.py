@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 from django.db import DataError
-from django.db.models import Count, Max
+from django.db.models import Count, Max, Sum
 from django.test import override_settings
 
 from resultql.compiler import engine
+from resultql.compiler.backends.columns import loading
 from resultql.compiler.backends.sql.database import session
 from resultql.compiler.semantics import regexes
 from resultql.django_integration.models import TaskResult
@@ -117,6 +118,39 @@ def test_a_store_larger_than_the_cache_is_streamed(orm, options):
             assert matching.aggregate(x=Max("date_created"))["x"] == found[-1]["date_created"]
             assert 0 < cache.nbytes <= 1_500_000
     assert all(trace.summary.startswith("Scan columns") for trace in traces)
+
+
+def test_a_search_is_remembered_only_for_blocks_that_have_not_changed(orm, monkeypatch):
+    load(orm, [task(f"t{n}", n, result=str(n), worker=f"w{n % 2}") for n in range(20_000)])
+    searched, search = [], loading.Loader._search
+
+    def counting(self, pieces):
+        searched.append(sum(piece.size for piece in pieces))
+        return search(self, pieces)
+
+    monkeypatch.setattr(loading, "LONG_SEARCH", 100)
+    monkeypatch.setattr(loading.Loader, "_search", counting)
+    found, expected = TaskResult.objects.filter(result__contains="7777"), {"t7777", "t17777"}
+    assert found.filter(worker="w1").count() == 2
+    assert set(found.values_list("pk", flat=True)) == expected
+    assert found.count() == 2
+    assert searched == [10_000, 10_000]
+    TaskResult.objects.filter(pk="t17777").update(result="gone")
+    TaskResult.objects.filter(pk="t19000").update(result="77777")
+    assert set(found.values_list("pk", flat=True)) == {"t7777", "t19000"}
+    assert searched[2:] == [20_000 - BLOCK_ROWS]
+
+
+def test_more_values_of_a_tag_than_fit_a_byte_arrive_in_a_later_chunk(orm, options):
+    workers = [f"w{n % 600 if n < BLOCK_ROWS else n % 3}" for n in range(2 * BLOCK_ROWS)]
+    load(orm, [task(f"t{n}", n, worker=name, retries=1) for n, name in enumerate(workers)])
+    with (
+        override_settings(DJANGO_CELERY_RESULTS_REDIS={**options, "COLUMN_CACHE_BYTES": 100_000}),
+        engine.recording() as traces,
+    ):
+        totals = TaskResult.objects.values_list("worker").annotate(Sum("retries"))
+        assert dict(totals) == Counter(workers)
+    assert traces[0].root.place == "DuckDB"
 
 
 @pytest.mark.parametrize("field", ["task_name", "result"])

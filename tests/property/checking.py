@@ -28,6 +28,7 @@ def take_small_steps(monkeypatch):
         (shortcuts, "STEP", 3),
         (catch_up, "LARGEST_BATCH", 3),
         (loading, "RECORD_ROWS", 2),
+        (loading, "LONG_SEARCH", 3),
         (decoding, "LARGEST_BATCH", 3),
         (scan, "FEW_IDS", 1),
         (sieve, "FEW_VALUES", 1),

@@ -7,6 +7,7 @@ stored              what the columns can do for a query, and at what cost
 sieve               tests tags and ranges on each block
 direct, decoding    plans that need no more than that
 scan, loading       plans that hand the rows which passed to DuckDB
+searches            remembers which rows DuckDB found a text in
 """
 
 from .direct import Cells

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import batched
 from typing import Any
 
-from resultql.storage.arrow import Batches
+from resultql.storage.arrow import Array, Batches
 from resultql.storage.batches import bounded, text_size
 from resultql.storage.block_batches import Piece, to_arrow
 from resultql.storage.blocks import in_order
@@ -24,10 +24,11 @@ from ...semantics.types import Type
 from ..sql.database import execute
 from ..sql.statements import Select, aliased
 from ..sql.terms import Parameters, Term, Untranslatable
-from . import sieve
+from . import searches, sieve
 from .scan import Reading
 from .stored import sql_name
 
+LONG_SEARCH = 50_000  # rows
 RECORD_ROWS = 2000  # how many rows from records are handled at a time
 # With more characters of long text than this, a scan of all the records takes hardly longer than
 # reading the long ones does, and it need not hold them.
@@ -57,7 +58,7 @@ class Loader:
             chunk.append(piece)
             if size > self._statistics.table.config.column_cache_bytes:
                 self._note_values(chunk)
-                select, batches = self._batched(chunk)
+                select, batches = self._matching(chunk)
                 self._set_aside(self._kept(select)[0], select.parameters, batches)
                 chunk, size = [], 0
         self._note_values(chunk)
@@ -66,7 +67,7 @@ class Loader:
             if (room := room - sum(map(text_size, records))) < 0:
                 raise Untranslatable
             self._set_rows_aside(records)
-        select, batches = self._batched(chunk)
+        select, batches = self._matching(chunk)
         if self._any_set_aside:
             rows, columns = self._kept(select)
             ties = (columns.pop("").sql,) if select.ties else ()
@@ -83,21 +84,39 @@ class Loader:
         for alias, bounds in self._bounds.items():
             bounds += [piece.block.cells.numbers[alias].bounds for piece in chunk]
 
-    def _batched(self, chunk: Sequence[Piece]) -> tuple[Select, Batches]:
-        named = {sql_name(field.alias): field for field in self._fields}
-        batches = to_arrow(chunk, named, self._codes, self._reading.addressed)
+    def _matching(self, chunk: Sequence[Piece]) -> tuple[Select, Batches]:
+        """A long search is a statement of its own, so that its findings can be kept."""
+        reading = self._reading
+        if not reading.searches or sum(piece.size for piece in chunk) < LONG_SEARCH:
+            return self._batched(chunk, reading)
+        chunk = searches.passing(chunk, reading.tests, self._search)
+        return self._batched(chunk, replace(reading, tests=ir.And(())))
+
+    def _search(self, chunk: Sequence[Piece]) -> Array:
+        bare = replace(self._reading, columns=frozenset(), look_up_ids=False, addressed=True)
+        select, batches = self._batched(chunk, bare)
+        statement = f"SELECT {ADDRESS} FROM {select.source}"
+        execute(self._connection, statement, select.parameters, batches)
+        found: Array = self._connection.fetchnumpy()[ADDRESS]
+        return found
+
+    def _batched(self, chunk: Sequence[Piece], reading: Reading) -> tuple[Select, Batches]:
+        named = {sql_name(field.alias): field for field in reading.stored.fields(reading.names)}
+        batches = to_arrow(chunk, named, self._codes, reading.addressed or not named)
         found = {x: Term(sql_name(x), list(codes)) for x, codes in self._codes.items()}
         for alias, bounds in self._bounds.items():
             lows, highs = zip(*bounds, self._statistics.dates, strict=True)
             found[alias] = Term(sql_name(alias), span=(min(lows), max(highs)))
-        return self._reading.select(found, masked=KEEP in batches.names), batches
+        return reading.select(found, masked=KEEP in batches.names), batches
 
     @staticmethod
     def _kept(select: Select) -> tuple[str, dict[str, Term]]:
         """A statement for what is set aside: the scan's columns, and then any address."""
-        listed, columns = aliased(
-            {**select.columns, **({"": Term(ADDRESS)} if select.ties else {})}
-        )
+        wide = {  # A later chunk may have more codes.
+            name: term._replace(sql=f"{term.sql}::INTEGER") if term.values else term
+            for name, term in select.columns.items()
+        }
+        listed, columns = aliased({**wide, **({"": Term(ADDRESS)} if select.ties else {})})
         return f"SELECT {listed} FROM {select.source}", columns
 
     def _from_records(self, addresses: Sequence[int]) -> Iterator[Row]:

@@ -13,10 +13,12 @@ from ...execution import printing
 from ...execution.operators import Assumption, Overrun, Plan
 from ...optimizer import costs
 from ...optimizer.predicates import Condition, all_of, condition_of, leaves
+from ...optimizer.rewrites import is_volatile
 from ..base import Backend, Selection
 from ..sql.plans import SqlPlan
 from ..sql.statements import Select
 from ..sql.terms import Term
+from . import searches
 from .stored import READING, StoredColumns
 
 FEW_IDS = 500  # To look up this many is cheaper than to carry their column through DuckDB.
@@ -31,7 +33,7 @@ class Reading:
     tests: ir.And  # what DuckDB tests, after the sieve
     columns: frozenset[str]
     look_up_ids: bool  # It gives addresses in place of ids, which saves reading their column.
-    sorted: bool
+    addressed: bool  # Addresses are needed for that, and to break the ties of a sort.
 
     @property
     def condition(self) -> Condition:
@@ -47,9 +49,9 @@ class Reading:
         return ir.names_read([self.tests]).union(self.given)
 
     @property
-    def addressed(self) -> bool:
-        """Addresses stand for ids, break the ties of a sort, and give empty rows a column."""
-        return self.look_up_ids or self.sorted or not self.names
+    def searches(self) -> bool:
+        """Whether its tests read text, and give the same verdict on a row every time."""
+        return bool(self.stored.texts(ir.names_read([self.tests]))) and not is_volatile(self.tests)
 
     def select(self, found: Mapping[str, Term], masked: bool) -> Select:
         """Over the table `blocks`."""
@@ -84,7 +86,9 @@ class ColumnScan(SqlPlan):
             stored.scanned / BLOCK_ROWS * costs.GATHER_BLOCK + stored.passing * costs.COLUMN_VALUE
         )
         work += each * (1 + len(reading.names))
-        work += stored.passing * costs.sql_expressions(reading.tests.operands)
+        known = searches.findings(reading.tests) if reading.searches else ()
+        untested = max(1 - len(known) * BLOCK_ROWS / max(stored.scanned, 1), 0)
+        work += untested * stored.passing * costs.sql_expressions(reading.tests.operands)
         for name in stored.texts(reading.names):
             work += stored.cost_of_loading(stored.schema.by_name[name].alias)
         plan = cls(
@@ -116,7 +120,8 @@ class ColumnScan(SqlPlan):
         texts = sorted(self.reading.stored.texts(self.reading.names))
         with_text = f", with the text of {', '.join(texts)}" if texts else ""
         ids = ["ids are looked up for the rows that leave DuckDB"] * self.reading.look_up_ids
-        return [READING + with_text, *ids]
+        kept = ["a long search runs first, and its findings are kept"] * self.reading.searches
+        return [READING + with_text, *kept, *ids]
 
 
 class Columns(Backend):
@@ -152,7 +157,9 @@ def _scans(
     can_look_up = only_shown and Assumption.CHOSEN_ROWS_STAY not in selection.distrusted
     many = min(selection.matching, selection.limit or math.inf) > FEW_IDS
     for look_up in {can_look_up, can_look_up and not many}:
-        plan: Plan = ColumnScan.of(Reading(stored, pushed, columns, look_up, bool(selection.order)))
+        plan: Plan = ColumnScan.of(
+            Reading(stored, pushed, columns, look_up, look_up or bool(selection.order))
+        )
         plan.exact = not left_out.operands
         plan.unanswered = tuple(leaves(condition_of(left_out, stored.schema)))
         # A sort here spares reading the records of all the rows after a page.
