@@ -57,7 +57,9 @@ class SqlPlan(Plan):
         sorts = isinstance(self, SqlStep) and isinstance(self.operator, ir.Sort)
         if sorts and isinstance(operator, ir.Limit) and operator.count:
             work -= costs.saved_by_limit(self.rows, operator.offset + operator.count)
-        types = {name: operator.output[name].type for name in draft.columns}
+        types = self.types  # which may have columns that the operator's input does not name
+        if isinstance(operator, ir.Project | ir.Aggregate):
+            types = {name: column.type for name, column in operator.output.items()}
         cost = work + self.output_cost(draft, given["rows"])
         return SqlStep(**given, draft=draft, types=types, work=work, cost=cost)
 

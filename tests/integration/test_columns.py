@@ -1,0 +1,53 @@
+"""Queries through the ORM, each on every plan that the planner could choose for it."""
+
+from functools import partial
+from itertools import count
+
+import pytest
+from django.db.models import Count, Subquery
+
+from resultql.compiler import engine
+from resultql.compiler.planner import Planner
+from resultql.django_integration.models import TaskResult
+from tests.property.checking import load_scattered
+from tests.rows import task
+
+TASKS = TaskResult.objects
+
+
+def answers(question):
+    """The answer of the cheapest plans, then of the second cheapest, and so on to the last."""
+    offered = [1]
+
+    def choose(position, ranked):
+        offered.append(len(ranked))
+        return ranked[min(position, len(ranked) - 1)]
+
+    for position in count():
+        if position == max(offered):
+            return
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(engine, "Planner", partial(Planner, choose=partial(choose, position)))
+            yield question()
+
+
+WORKERS = TASKS.values("worker")
+FAILED = WORKERS.filter(status="FAILURE")
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ({"worker__in": WORKERS.order_by("-date_started", "pk")[:3]}, 4),
+        ({"worker__in": WORKERS.order_by("status", "date_done").distinct("status")}, 4),
+        ({"worker__in": WORKERS.order_by().difference(FAILED.order_by())}, 8),
+        ({"worker__in": WORKERS.order_by().intersection(FAILED.order_by())}, 4),
+        ({"worker": Subquery(WORKERS.order_by("date_created")[11:12])}, 2),
+        ({"worker__in": WORKERS.annotate(n=Count("pk")).filter(n=2).values("worker")}, 12),
+    ],
+)
+def test_a_subquery_whose_rows_are_chosen_by_other_columns(orm, condition, expected):
+    rows = [task(f"t{n:02}", n, worker=f"w{n // 2}") for n in range(12)]
+    rows[2]["status"] = rows[5]["status"] = "FAILURE"
+    load_scattered(orm, rows)
+    assert set(answers(lambda: TASKS.filter(**condition).count())) == {expected}
