@@ -10,7 +10,7 @@ from resultql.compiler import engine
 from resultql.compiler.planner import Planner
 from resultql.django_integration.models import TaskResult
 from tests.property.checking import load_scattered
-from tests.rows import task
+from tests.rows import load, task
 
 TASKS = TaskResult.objects
 
@@ -51,3 +51,12 @@ def test_a_subquery_whose_rows_are_chosen_by_other_columns(orm, condition, expec
     rows[2]["status"] = rows[5]["status"] = "FAILURE"
     load_scattered(orm, rows)
     assert set(answers(lambda: TASKS.filter(**condition).count())) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [(r"[^\s\S]a", 0), (r"[^\s\S]|a", 2), (r"(a$|b)(\s)", 2), (r"((a$|b)\s)", 2), (r"(a$|c)", 2)],
+)
+def test_a_regular_expression_that_duckdb_could_misread(orm, pattern, expected):
+    load(orm, [task(text, result=text) for text in ("a", "a\n", "b ")])
+    assert set(answers(TASKS.filter(result__regex=pattern).count)) == {expected}

@@ -33,8 +33,10 @@ def translate(how: Pattern, text: str, ignore_case: bool) -> Callable[[], str]:
     if text.startswith("(?i)") and not text.startswith(("(?i)?", "(?i)*", "(?i)+", "(?i){")):
         return translate(how, text.removeprefix("(?i)"), ignore_case=True)
     tokens = list(_TOKEN.finditer(text))
-    groups_end = any(token["end"] for token in tokens[:-1]) and "(" in text
-    if "".join(token[0] for token in tokens) != text or (groups_end and text[-1] != ")"):
+    # Here `$` takes in a last line break, so nothing that could match one may come after it.
+    inner_end = any(token["end"] for token in tokens[:-1]) and "(" in text
+    followed = inner_end and (text.count("(") > 1 or text[-1] != ")")
+    if followed or "".join(token[0] for token in tokens) != text:
         raise Untranslatable
 
     def convert(token: re.Match[str]) -> str:
@@ -52,7 +54,7 @@ def _matched_by(piece: str, ignore_case: bool) -> str:
         return _one_of(piece)
     runs = compiled(f"{piece}+", ignore_case).finditer(_every_character())
     ranges = "".join(rf"\x{{{run.start():x}}}-\x{{{run.end() - 1:x}}}" for run in runs)
-    return f"[{ranges}]"
+    return f"[{ranges}]" if ranges else r"[^\x{0}-\x{10ffff}]"  # RE2 has no empty class.
 
 
 def _one_of(characters: Iterable[str]) -> str:
