@@ -86,16 +86,17 @@ class TableAccess:
         plan = Fetch.of(self.table, {*columns, *ir.names_read([self.predicate])}, plan, first)
         if not isinstance(self.rows, ir.Filter):
             return replace(plan, exact=True)
-        given = plan.passed_on(exact=True, unanswered=())
+        kept = frozenset({self.table.schema.key, *columns})
+        given = plan.passed_on(columns=kept, exact=True, unanswered=())
         cost = plan.cost + costs.in_memory(self.rows, plan.rows)
         return Recheck(**given, operator=self.rows, rows=plan.rows, cost=cost)
 
     def fetched_late(self, chosen: Plan, required: Required) -> Plan:
         """The records of rows that were chosen by their ids and what they are sorted by."""
-        columns = required.columns | ir.names_read((self.predicate, *required.order))
-        fetch = Fetch.of(self.table, columns, chosen)
+        kept = required.columns | ir.names_read((self._key, *required.order))
+        fetch = Fetch.of(self.table, kept | ir.names_read([self.predicate]), chosen)
         recheck = costs.in_memory(self.rows, fetch.rows) + fetch.rows * costs.EVALUATE
-        given = vars(replace(fetch, order=required.order, cost=fetch.cost + recheck))
+        given = vars(replace(fetch, columns=kept, order=required.order, cost=fetch.cost + recheck))
         return FetchChosen(**given, where=self.rows, ends_page=required.limit is not None)
 
     def narrowed(self, required: Required) -> Required | None:

@@ -71,6 +71,9 @@ class Fetch(Plan):
 class Recheck(InMemory):
     """The whole filter over fetched rows, which may have changed since an index was read."""
 
+    def run(self, run: Runner) -> Iterator[Row]:
+        return _dropping(self.inputs[0].columns - self.columns, super().run(run))
+
     def notes(self) -> list[str]:
         if not (unanswered := self.inputs[0].unanswered):
             return ["a recheck, in case a row has just changed"]
@@ -85,11 +88,17 @@ class FetchChosen(Fetch):
     where: ir.Relation  # the table with its filter
     ends_page: bool  # The rows after the last one were left out, so none may move past it.
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        read = self.columns | ir.names_read(self.where.expressions)
+        return tuple(name for name in self.table.schema.by_name if name in read)
+
     def run(self, run: Runner) -> Iterator[Row]:
         chosen = list(run(self.inputs[0]))
-        rows = list(super().run(lambda _: chosen))
+        fetched: Iterable[Row] = super().run(lambda _: chosen)
         if isinstance(self.where, ir.Filter):
-            rows = list(evaluator.apply(self.where, [rows]))
+            fetched = evaluator.apply(self.where, [fetched])
+        rows = list(_dropping({*self.fields} - self.columns, fetched))
         if len(rows) < len(chosen):
             raise Overrun(Assumption.CHOSEN_ROWS_STAY)
         rows = evaluator.sort(rows, self.order)
@@ -99,6 +108,14 @@ class FetchChosen(Fetch):
 
     def notes(self) -> list[str]:
         return ["HMGET only the records that were chosen, and recheck them"]
+
+
+def _dropping(names: Collection[str], rows: Iterable[Row]) -> Iterator[Row]:
+    """A text that only the filter reads may be huge, and a later step may hold many rows."""
+    for row in rows:
+        for name in names:
+            del row[name]
+        yield row
 
 
 @dataclass(eq=False, kw_only=True)

@@ -9,6 +9,7 @@ from django.db.models import Count, Subquery
 from resultql.compiler import engine
 from resultql.compiler.planner import Planner
 from resultql.django_integration.models import TaskResult
+from tests.memory import load_large, memory_below
 from tests.property.checking import load_scattered
 from tests.rows import load, task
 
@@ -60,3 +61,20 @@ def test_a_subquery_whose_rows_are_chosen_by_other_columns(orm, condition, expec
 def test_a_regular_expression_that_duckdb_could_misread(orm, pattern, expected):
     load(orm, [task(text, result=text) for text in ("a", "a\n", "b ")])
     assert set(answers(TASKS.filter(result__regex=pattern).count)) == {expected}
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda rows: len(rows.order_by("worker").values_list("pk")),
+        lambda rows: len(rows.order_by("worker", "pk").distinct("worker", "pk").values("status")),
+        lambda rows: sum(1 for _ in rows.order_by("worker").iterator(chunk_size=1)),
+        lambda rows: rows.delete()[0],
+    ],
+    ids=["list", "distinct", "iterator", "delete"],
+)
+def test_a_text_that_only_the_filter_reads_is_not_held(orm, question):
+    load_large(orm, 60)
+    assert not TASKS.filter(retries=1).exists()  # imports NumPy
+    with memory_below(40):
+        assert question(TASKS.filter(result__contains="x")) == 60
