@@ -84,7 +84,7 @@ class CatchUp(Plan):
     def _split(self, rows: list[Row], batch: list[Row], ended: bool) -> tuple[list[Row], list[Row]]:
         """The rows that belong with this batch, and those that sort after it and must wait."""
         first, last = self._sortable(batch[:1]), [] if ended else self._sortable(batch[-1:])
-        if self.skipped:  # What sorts before the first row is among the rows that were passed over.
+        if self.inputs[0].skipped:  # What sorts before the first row was passed over.
             rows = [x for x in rows if first and not evaluator.precedes(x, first[0], self.order)]
         later = [x for x in rows if last and evaluator.precedes(last[0], x, self.order)]
         postponed = set(map(id, later))

@@ -9,6 +9,8 @@ from django.db.models import Count, Subquery
 from resultql.compiler import engine
 from resultql.compiler.planner import Planner
 from resultql.django_integration.models import TaskResult
+from resultql.storage.changes import Change, Now
+from resultql.storage.journal import Journal
 from tests.memory import load_large, memory_below
 from tests.property.checking import load_scattered
 from tests.rows import load, task
@@ -78,3 +80,16 @@ def test_a_text_that_only_the_filter_reads_is_not_held(orm, question):
     assert not TASKS.filter(retries=1).exists()  # imports NumPy
     with memory_below(40):
         assert question(TASKS.filter(result__contains="x")) == 60
+
+
+def test_a_row_that_moves_before_the_offset_stays_out(orm, monkeypatch):
+    load(orm, [task(f"t{n}", n) for n in range(10)])
+    read = Journal.read
+
+    def write_and_read(journal):
+        orm.tasks.write(Change("t9", {"date_done": Now()}))
+        return read(journal)
+
+    monkeypatch.setattr(Journal, "read", write_and_read)
+    oldest = TASKS.values_list("pk", flat=True)[7:]
+    assert set(answers(lambda: tuple(oldest.all()))) == {("t2", "t1", "t0")}
