@@ -14,6 +14,7 @@ from resultql.storage.record import Row
 from resultql.storage.store import Store
 
 from . import ir
+from .errors import EvaluationError
 from .execution import explanation
 from .execution.operators import Overrun, Plan, run_plainly
 from .optimizer.rewrites import rewrite
@@ -123,6 +124,8 @@ def _attempt[T](planner: Planner, run: Callable[[Planner], T]) -> T:
         except Overrun as overrun:
             assert overrun.assumption not in planner.distrusted
             planner = replace(planner, distrusted=planner.distrusted | {overrun.assumption})
+        except OverflowError as error:
+            raise EvaluationError(f"A value is out of range: {error}") from error
         except Stale:
             if (restarts := restarts + 1) > RESTARTS:
                 raise

@@ -1,10 +1,12 @@
 """Queries through the ORM, each on every plan that the planner could choose for it."""
 
+from datetime import timedelta
 from functools import partial
 from itertools import count
 
 import pytest
-from django.db.models import Count, Subquery
+from django.db import DataError
+from django.db.models import Count, DurationField, ExpressionWrapper, F, Subquery, Sum
 
 from resultql.compiler import engine
 from resultql.compiler.planner import Planner
@@ -93,3 +95,15 @@ def test_a_row_that_moves_before_the_offset_stays_out(orm, monkeypatch):
     monkeypatch.setattr(Journal, "read", write_and_read)
     oldest = TASKS.values_list("pk", flat=True)[7:]
     assert set(answers(lambda: tuple(oldest.all()))) == {("t2", "t1", "t0")}
+
+
+def test_a_sum_that_is_out_of_range_is_a_data_error_on_every_plan(orm):
+    load(orm, [task(f"t{n}", n, retries=1) for n in range(3)])
+    ages = ExpressionWrapper(F("retries") * timedelta.max, DurationField())
+
+    def question():
+        with pytest.raises(DataError):
+            TASKS.aggregate(total=Sum(ages))
+        return True
+
+    assert all(answers(question))

@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 from django.apps.registry import Apps
@@ -11,6 +13,8 @@ from django.db.models import F
 from django.test import override_settings
 from django.utils import timezone
 
+from resultql.compiler import engine
+from resultql.compiler.planner import Planner
 from resultql.django_integration.models import TaskResult
 from resultql.storage.schema import READY_STATES
 from tests import postgres as server
@@ -122,9 +126,26 @@ def comparable(answer):
     return answer
 
 
-def assert_same(twins, question, ordered=True):
+def preferring(place, ranked):
+    """So few rows would never be given to DuckDB, or read from the cells, by cost."""
+    return max(ranked, key=lambda plan: sum(map(place, plan.walk())))
+
+
+PLANNERS = {
+    "the cheapest plan": Planner,
+    "DuckDB": partial(Planner, choose=partial(preferring, lambda x: x.place == "DuckDB")),
+    "cells": partial(Planner, choose=partial(preferring, lambda x: "Cell" in type(x).__name__)),
+}
+
+
+def assert_same(twins, question, ordered=True, restore=lambda: None):
+    """`restore` puts our rows back after a question that writes."""
     expected = comparable(question(twins.all()))
-    actual = comparable(question(TaskResult.objects.all()))
-    if not ordered:
-        expected, actual = sorted(expected, key=repr), sorted(actual, key=repr)
-    assert actual == expected, f"In {timezone.get_current_timezone()}:\n{actual}\n{expected}"
+    for name, planner in PLANNERS.items():
+        with patch.object(engine, "Planner", planner):
+            actual = comparable(question(TaskResult.objects.all()))
+        restore()
+        if not ordered:
+            expected, actual = sorted(expected, key=repr), sorted(actual, key=repr)
+        zone = timezone.get_current_timezone()
+        assert actual == expected, f"In {zone}, with {name}:\n{actual}\n{expected}"

@@ -19,10 +19,12 @@ names = st.lists(grammar.columns, min_size=1, max_size=2, unique=True)
 
 @pytest.fixture
 def same(orm, postgres):  # noqa: F811
-    def check(rows, zone, question, ordered=True):
+    def check(rows, zone, question, ordered=True, writes=False):
         fill(orm, postgres, rows)
         with clock(zone):
-            assert_same(postgres, question, ordered)
+            assert_same(
+                postgres, question, ordered, restore=lambda: writes and fill(orm, postgres, rows)
+            )
 
     return check
 
@@ -118,7 +120,7 @@ def test_writes(same, rows, changed, text, number, moment, removed):
         deleted = 0 if "duration" in str(removed) else tasks.filter(removed).delete()[0]
         return updated, deleted, tasks.order_by("pk").values(*FIELDS)
 
-    same(rows, "berlin", question)
+    same(rows, "berlin", question, writes=True)
 
 
 @given(

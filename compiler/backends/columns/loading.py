@@ -30,9 +30,9 @@ from .stored import sql_name
 
 LONG_SEARCH = 50_000  # rows
 RECORD_ROWS = 2000  # how many rows from records are handled at a time
-# With more characters of long text than this, a scan of all the records takes hardly longer than
-# reading the long ones does, and it need not hold them.
-LONG_TEXT, LONG_TEXT_FOR_EACH_ROW = 4 * 2**20, 1000
+# A query that would give DuckDB more characters of long text than this scans the records instead,
+# which holds only a few at a time. That is slow in a large store, so the limit grows with the rows.
+LONG_TEXT, LONG_TEXT_FOR_EACH_ROW = 4 * 2**20, 32
 
 
 class Loader:

@@ -1,5 +1,6 @@
 """How values stand in SQL: their types, their parameters, and the codes that stand for tags."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, time
@@ -143,6 +144,8 @@ def _encoded(values: Iterable[Any], kind: Type) -> list[Any]:
         encoded = [None if value is None else encode(value) for value in values]
         if kind is Type.TEXT:
             "".join(filter(None, encoded)).encode()  # DuckDB cannot hold a lone surrogate.
+        if kind is Type.REAL and not all(map(math.isfinite, filter(None, encoded))):
+            raise Untranslatable  # DuckDB orders NaN above every number, and Python does not.
     except UnicodeEncodeError, OverflowError:
         raise Untranslatable from None
     return encoded
