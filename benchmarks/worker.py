@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,23 +30,28 @@ def clock() -> float:
 
 
 @contextmanager
-def running(subject: Subject, broker: str) -> Iterator[None]:
+def running(
+    subject: Subject, broker: str, prepare: Callable[[], None] | None = None
+) -> Iterator[int]:
+    """Gives the id of the worker's process, in which `prepare` is called first."""
     ready = PROCESSES.Event()
-    process = PROCESSES.Process(target=_work, args=(subject, broker, ready))
+    process = PROCESSES.Process(target=_work, args=(subject, broker, ready, prepare))
     process.start()
     try:
         if not ready.wait(60):
             raise RuntimeError(f"The worker for {subject.title} did not start.")
-        yield
+        yield process.pid
     finally:
         process.kill()
         process.join()
 
 
-def _work(subject: Subject, broker: str, ready: Any) -> None:
+def _work(subject: Subject, broker: str, ready: Any, prepare: Callable[[], None] | None) -> None:
     os.environ["C_FORCE_ROOT"] = "1"
     warnings.simplefilter("ignore", SecurityWarning)  # about being root
     app = subject.set_up(broker)
+    if prepare:
+        prepare()
     worker_ready.connect(lambda **_: ready.set(), weak=False)
     alone = {f"without_{chatter}": True for chatter in ("gossip", "mingle", "heartbeat")}
     app.Worker(hostname=subject.key, pool="solo", quiet=True, loglevel="ERROR", **alone).start()
