@@ -21,6 +21,9 @@ lint: .venv-lint/installed
 	for package in $(PACKAGES); do ln -sfn ../../../$$package build/typecheck/resultql/; done
 	.venv-lint/bin/mypy
 	PYTHONPATH=build/typecheck .venv-lint/bin/lint-imports
+	rm -rf build/lua
+	.venv-lint/bin/python .ci/assemble_lua.py build/lua
+	luacheck --quiet build/lua
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -23,9 +23,9 @@ from .layout import Layout
 from .scanning import scan_steps
 from .scripts import Script, command
 from .server import Server
-from .upkeep import script_for
+from .upkeep import upkeep_arguments
 
-RELAYOUT = Script("relayout")
+REINDEX, RELAYOUT = Script("reindex"), Script("relayout")
 
 REINDEX_STEP = 48
 FIRST_SCAN_STEPS = 16  # shared by the partitions of a table
@@ -111,8 +111,8 @@ def reindex(
         rows += len(ids)
         progress(len(ids))
         while ids and (stored := stored or server.call(command("GET", partition.layout))):
-            script = script_for("reindex", stored, complete_too=False)
-            if (done := server.call(script(partition.script_keys, *ids))) == STALE:
+            upkeep = upkeep_arguments(partition, stored, complete_too=False)
+            if (done := server.call(REINDEX(partition.script_keys, *upkeep, *ids))) == STALE:
                 stored = None
             else:
                 ids = ids[done:]

@@ -1,4 +1,4 @@
-"""A write to one record, as a value, and its spelling for `lua/change.lua`."""
+"""A write to one record, as a value, and its encoding for `lua/changes.lua`."""
 
 import math
 import os
@@ -8,8 +8,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from .errors import BadValue
-from .record import pack, spell, swap_usual, to_bytes
+from .record import spell, swap_usual, to_bytes
 from .schema import VERSION, Schema
+from .scripts import pack_series
 
 
 class Now(NamedTuple):
@@ -51,7 +52,7 @@ class Guard(NamedTuple):
 
 
 ALWAYS = Guard(b"always")
-IF_NEW = Guard(b"new")
+IF_NEW = Guard(b"new", operand=())
 IF_STORED = Guard(b"stored")
 
 
@@ -90,7 +91,7 @@ class Change:
     message: bytes = b""  # published with the write, on a channel named as the record's key
 
     def packed(self, schema: Schema) -> bytes:
-        """As one MessagePack value, which both sides handle faster than fifty arguments."""
+        """As one string of MessagePack, which both sides handle faster than fifty arguments."""
         given: dict[str, str | bool] = {}  # False for null
         defaults: dict[str, str] = {}
         rules: list[str | int] = []
@@ -122,7 +123,7 @@ class Change:
                 rules += "default", alias, text
         lifetime = self.lifetime
         lasts = lifetime.value if isinstance(lifetime, Lifetime) else milliseconds(lifetime)
-        return pack((self.id, given, rules, *self.guard, lasts, self.message))
+        return pack_series(self.id, given, rules, *self.guard, lasts, self.message)
 
 
 _RULES = {Now: "now", Earliest: "earliest", Rising: "rising", Same: "same"}

@@ -29,7 +29,7 @@ TRIGRAMS = {
 
 
 class Index(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
-    """Each subclass has a section of the same name in `lua/indexes.lua`."""
+    """Each subclass has a branch of the same name in `lua/index_updates.lua`."""
 
     in_records: ClassVar[bool] = False  # whether it keeps fields of its own in the records
 

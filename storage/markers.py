@@ -13,7 +13,7 @@ from .record import from_micros, to_bytes, to_text
 from .scripts import Script, command
 from .table import Table
 
-CONFIRM = Script("confirm")
+CONFIRM = Script("confirm_markers")
 
 SCAN_STEP = 3000  # larger than for records, as most keys are passed over
 CONFIRM_STEP = 500

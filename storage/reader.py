@@ -19,7 +19,7 @@ from .server import Pending, Server, one_ahead
 STEP_ROWS, STEP_BYTES = 250, 512 * 2**10
 REQUEST_ROWS, REQUEST_BYTES = 500, 4 * 2**20
 
-FETCH = Script("fetch", step_bytes=STEP_BYTES)
+FETCH = Script("fetch")
 
 
 class Answer(NamedTuple):

@@ -2,7 +2,7 @@
 
 When a reply is lost, the sender cannot know whether its call ran, and sends it again. So each call
 leaves a receipt in Redis, atomically with its work: the call's number and its reply. A call that
-finds its own receipt gives that reply again and does nothing. See `lua/receipt.lua`.
+finds its own receipt gives that reply again and does nothing. See `lua/receipts.lua`.
 
 A receipt is needed only until its reply has arrived. So the calls of a session, which makes one at
 a time, all use one key, and Redis holds a receipt for each call under way and not for each write.

@@ -1,15 +1,23 @@
-"""Lua scripts, assembled from the `lua` folder of a package."""
+"""Lua scripts, assembled from the `lua` folder of a package.
+
+A script is a file that starts with `#!lua`. The other files hold the functions that scripts share.
+A line `--include name` stands for `storage/lua/<name>.lua`, unless that is in scope already.
+
+Redis creates a script's functions anew at each call, which a short script feels. So a file that is
+seldom needed is included inside the block that needs it, where it costs nothing until that runs.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from .record import pack
 
 type Argument = bytes | str | int | float
 
-_INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
-_HOLE = re.compile(r"\$(\w+)|^--for (\w+)\n(.*?)^--end \2$", re.MULTILINE | re.DOTALL)
+_INCLUDE = re.compile(r"^( *)--include (\w+)$", re.MULTILINE)
 
 
 class Command(NamedTuple):
@@ -19,14 +27,10 @@ class Command(NamedTuple):
 
 
 class Script:
-    """`lua/<name>.lua`, with each `--include other` line replaced by that file of the store.
+    """`lua/<name>.lua`, with all that it includes."""
 
-    `$name` stands for one of `constants`. The lines between `--for name` and `--end name` are
-    repeated for each mapping in that constant, whose items are further constants there.
-    """
-
-    def __init__(self, name: str, package: str = __package__, **constants: object) -> None:
-        self.source = _expand(_assemble(package, name), constants).encode()
+    def __init__(self, name: str, package: str = __package__) -> None:
+        self.source = _assemble(package, name, set()).encode()
         self._sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
     def __call__(self, keys: Sequence[bytes], *arguments: Argument) -> Command:
@@ -37,32 +41,20 @@ def command(name: str, key: bytes, *arguments: Argument) -> Command:
     return Command(key, (name, key, *arguments))
 
 
-def _expand(text: str, constants: Mapping[str, Any]) -> str:
-    def fill(hole: re.Match[str]) -> str:
-        name, repeated, lines = hole.groups()
-        if name:
-            return _literal(constants[name])
-        return "".join(_expand(lines, {**constants, **each}) for each in constants[repeated])
-
-    return _HOLE.sub(fill, text)
+def pack_series(*values: object) -> bytes:
+    """One argument, which `cmsgpack.unpack` returns as several values without building a table."""
+    header = 1 if len(values) < 16 else 3  # the bytes with which MessagePack starts such a list
+    return pack(values)[header:]
 
 
-def _literal(value: object) -> str:
-    """Each byte of a text is spelt as a number, so none can end it."""
-    match value:
-        case None:
-            return "nil"
-        case bytes():
-            return "'" + "".join(f"\\{byte}" for byte in value) + "'"
-        case str():
-            return _literal(value.encode())
-        case list() | tuple():
-            return "{" + ", ".join(map(_literal, value)) + "}"
-        case dict():
-            return "{" + ", ".join(f"[{_literal(x)}] = {_literal(value[x])}" for x in value) + "}"
-    return str(value).lower()  # a number or a truth value
+def _assemble(package: str, name: str, in_scope: set[str]) -> str:
+    def include(line: re.Match[str]) -> str:
+        indented, other = line.groups()
+        if other in in_scope:
+            return ""
+        # What a block includes goes out of scope at the block's end.
+        return _assemble(__package__, other, set(in_scope) if indented else in_scope)
 
-
-def _assemble(package: str, name: str) -> str:
+    in_scope.add(name)
     text = files(package).joinpath("lua", f"{name}.lua").read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda match: _assemble(__package__, match[1]), text)
+    return _INCLUDE.sub(include, text)

@@ -1,4 +1,4 @@
-"""The life of a RediSearch index, and the tokens that `lua/search.lua` gives it."""
+"""The life of a RediSearch index, and the tokens that `lua/search_tokens.lua` gives it."""
 
 import re
 import time
@@ -20,7 +20,8 @@ from .server import Server
 from .table import STALE, Table
 from .topology import database
 
-ASK, DECLARE, READINESS = Script("ask"), Script("declare"), Script("readiness")
+QUERY, DECLARE = Script("search_query"), Script("search_declare")
+READINESS = Script("search_readiness")
 
 RANK, TOO_LONG = "rank", "long"
 _NO_INDEX = re.compile("unknown index|no such index|index not found", re.IGNORECASE)  # by version
@@ -120,7 +121,7 @@ class SearchKeys(Located):
         """The server's cap may allow fewer than `count` hits. The totals are always right."""
         header = (self.name, self._generation)
         keys = self.partition.script_keys
-        replies = self._run([ASK(keys, *header, query, count, *sort) for query in queries])
+        replies = self._run([QUERY(keys, *header, query, count, *sort) for query in queries])
         if self.table.server.faults != self._faults:
             raise Stale("Redis restarted or moved during a search.")
         return [

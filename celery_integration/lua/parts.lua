@@ -1,5 +1,9 @@
 #!lua flags=no-writes
--- A chord's parts from position ARGV[1] on, as many as make a short step. None at the end.
+-- Reads as many of a chord's parts as make a short step.
+--
+--   KEYS    the chord's state, and its parts
+--   ARGV    the position of the first part to read
+--   reply   the parts, of which there are none at the end
 local STEP_PARTS, STEP_BYTES = 250, 524288
 
 local reply, bytes = {}, 0

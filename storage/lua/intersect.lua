@@ -1,6 +1,10 @@
 #!lua flags=no-writes
--- The common members of some sorted sets, with their scores. ARGV: the most members that the
--- smallest set may have, the most that may be returned, and the keys. Past either, replies nil.
+-- Finds the common members of some sorted sets.
+--
+--   KEYS    the partition's layout and the start of its keys, which only lead the call to its slot
+--   ARGV    the most members that the smallest set may have, the most that may be returned, and
+--           the keys of the sets
+--   reply   the members alternating with their scores, or nil past either limit
 local largest, most = tonumber(ARGV[1]), tonumber(ARGV[2])
 
 local function over_sets(command, ...)

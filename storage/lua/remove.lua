@@ -1,24 +1,32 @@
 #!lua flags=allow-oom
--- Remove records with their index entries.
+-- Removes records with their index entries.
 --
---   ARGV    pairs of an id and the version to expect, and then the arguments of `receipt.lua`
---   reply   a string with the byte 1 for each record removed and 0 for each other
+--   KEYS    the partition's layout, and the start of its keys
+--   ARGV    pairs of an id and the version to expect;
+--           the caller's session, the number of this call, and the seconds to keep its receipt
+--   reply   a string with the byte 1 for each record removed and 0 for each other, or STALE if the
+--           layout has another format
 --
 -- The version is '' for any, or one that no record has, to remove only what a vanished record left.
---include receipt
---include partition
---include reading
---include pages
---include tags
---include removal
+--include clock
+--include keys
+--include layout
+--include ledger_delete
 --include markers
-local layout = read_layout() or {format = FORMAT, indexes = {}}
-if layout.format ~= FORMAT then return STALE end
+--include receipts
+--include stale
+local base, session, number, seconds = KEYS[2], unpack(ARGV, #ARGV - 2)
+
+local own_receipt = receipt_key(base, session)
+local earlier = earlier_reply(redis.call('GET', own_receipt), number)
+if earlier then return earlier end
+local layout = read_layout(KEYS[1], base)
+if not layout then return STALE end
 
 local ids, keys, removed = {}, {}, {}
-for i = 1, argument_count, 2 do
-  local key, expected = record_key(ARGV[i]), ARGV[i + 1]
-  local version = call('HGET', key, 'v')
+for i = 1, #ARGV - 3, 2 do
+  local key, expected = record_key(base, ARGV[i]), ARGV[i + 1]
+  local version = redis.call('HGET', key, 'v')
   local doomed = not version or expected == '' or expected == version
   if doomed then ids[#ids + 1], keys[#keys + 1] = ARGV[i], key end
   removed[#removed + 1] = version and doomed and 1 or 0
@@ -26,10 +34,10 @@ end
 
 if ids[1] then
   local now = clock()
-  for _, index in ipairs(layout.indexes) do -- a search index's fields go with the record
-    if index.kind == 'ledger' then removal.by_id(index, ids, now) end
-    if index.kind == 'markers' then markers.drop(index, ids) end
+  for _, index in ipairs(layout.indexes) do -- A search index's fields go with the record.
+    if index.kind == 'ledger' then delete_ids(index, ids, now) end
+    if index.kind == 'markers' then drop_markers(index, keys, ids) end
   end
-  call('UNLINK', unpack(keys))
+  redis.call('UNLINK', unpack(keys))
 end
-return with_receipt(string.char(unpack(removed)))
+return leave_receipt(own_receipt, number, seconds, string.char(unpack(removed)))

@@ -1,9 +1,32 @@
--- How a script that is made for one layout begins. `upkeep.py` gives it the layout's constants.
+-- Reading what `upkeep.py` says of a partition's layout.
 --
--- Every call of a script makes its functions and tables anew, and a write is short enough to feel
--- that. So loops over the layout are unrolled, and rare work is included where it is needed.
---include partition
---include pages
---include tags
-if call('GET', KEYS[1]) ~= $text then return STALE end
-local now, work = clock(), 0
+-- A table that `cmsgpack` builds is copied each time that it doubles. So what every write needs is
+-- packed as series of bare values, from which Lua builds each table at its full size.
+
+local function unpack_ledger(packed)
+  local stem, date, sets, common, cells, tags, numbers, texts = cmsgpack.unpack(packed)
+  return {
+    kind = 'ledger',
+    stem = stem,
+    common = common,
+    date = date,
+    sets = sets,
+    cells = cells,
+    tags = {cmsgpack.unpack(tags)},
+    numbers = {cmsgpack.unpack(numbers)},
+    texts = {cmsgpack.unpack(texts)},
+  }
+end
+
+local function unpack_upkeep(packed)
+  local ttl, journal_key, journal_length, watched, indexes = cmsgpack.unpack(packed)
+  for i = 1, #indexes do -- An index of another kind comes as a table.
+    if type(indexes[i]) == 'string' then indexes[i] = unpack_ledger(indexes[i]) end
+  end
+  return {
+    ttl = ttl,
+    journal = journal_key and {key = journal_key, length = journal_length},
+    watched = {cmsgpack.unpack(watched)},
+    indexes = indexes,
+  }
+end

@@ -1,7 +1,12 @@
 #!lua flags=no-writes
--- The next members of a sorted set, with their scores, between two scores in either direction.
+-- Reads the next members of a sorted set, between two scores in either direction.
+--
+--   KEYS    the partition's layout and the start of its keys, which only lead the call to its slot
+--   ARGV    the key of the set, the lowest score and the highest, 1 to descend, how many members to
+--           skip and how many to return, and optionally the score and the id to resume after
+--   reply   the members alternating with their scores, ascending whatever the direction
+--
 -- A walk resumes after a score and an id, never at a rank, which other writes would shift.
-local call = redis.call
 local key, low, high, descending, skip, count, after_score, after_id = unpack(ARGV)
 descending = descending == '1'
 
@@ -14,19 +19,19 @@ local function precedes(a, b)
   return #a < #b
 end
 
--- How many members sort before (score, id), and 1 if that is itself a member.
+-- Returns how many members sort before (score, id), and 1 if that is itself a member.
 local function locate(score, id)
-  if tonumber(call('ZSCORE', key, id)) == tonumber(score) then return call('ZRANK', key, id), 1 end
-  local from = call('ZCOUNT', key, '-inf', '(' .. score)
-  local to = from + call('ZCOUNT', key, score, score)
+  if tonumber(redis.call('ZSCORE', key, id)) == tonumber(score) then return redis.call('ZRANK', key, id), 1 end
+  local from = redis.call('ZCOUNT', key, '-inf', '(' .. score)
+  local to = from + redis.call('ZCOUNT', key, score, score)
   while from < to do
     local middle = math.floor((from + to) / 2)
-    if precedes(call('ZRANGE', key, middle, middle)[1], id) then from = middle + 1 else to = middle end
+    if precedes(redis.call('ZRANGE', key, middle, middle)[1], id) then from = middle + 1 else to = middle end
   end
   return from, 0
 end
 
-local first, last = call('ZCOUNT', key, '-inf', '(' .. low), call('ZCOUNT', key, '-inf', high) - 1
+local first, last = redis.call('ZCOUNT', key, '-inf', '(' .. low), redis.call('ZCOUNT', key, '-inf', high) - 1
 if after_score then
   local before, present = locate(after_score, after_id)
   if descending then last = before - 1 else first = before + present end
@@ -39,4 +44,4 @@ else
   last = math.min(last, first + count - 1)
 end
 if first > last then return {} end
-return call('ZRANGE', key, first, last, 'WITHSCORES')
+return redis.call('ZRANGE', key, first, last, 'WITHSCORES')

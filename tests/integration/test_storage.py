@@ -84,7 +84,7 @@ def test_codes_of_values_that_no_row_has_are_freed_and_used_again(store, client)
     assert sorted(workers()[1].values()) == list(range(1, 201))
 
 
-def test_the_write_script_can_be_made_for_more_tags_than_lua_has_registers(options):
+def test_a_write_can_have_more_tags_than_lua_has_registers(options):
     tags = {f"tag{n}": f"value{n}" for n in range(300)}
     store = Store(Config.parse({**options, "TAGS": list(tags)}))
     load(store, [task("a", **tags), task("b")])
@@ -145,6 +145,18 @@ def test_a_page_stays_small_when_its_rows_get_their_text_later(store, client):
     assert list(audit(store.tasks)) == []
     client.hdel(store.tasks.record_key("t127"), "tb")
     assert [each.subject for each in audit(store.tasks)] == ["t127"]
+
+
+@pytest.mark.parametrize("id", ["t0", "t60", "t127"])
+@pytest.mark.parametrize("result", [None, "", "short", "long" * 30, "x" * 5000])
+def test_a_text_changes_anywhere_in_a_long_column_and_leaves_no_slack(store, client, id, result):
+    load(store, [task(f"t{n}", result=f"<{n}>".ljust(40, "x")) for n in range(128)])
+    store.tasks.write(Change(id, {"result": result}))
+    (column,) = client.keys("*:task:i:*:x:r:*")
+    assert f"<{id[1:]}>".encode() not in client.get(column)
+    assert client.get(column).count(b"\xff") == 127 + (result is not None)
+    assert client.memory_usage(column) < 1.3 * client.strlen(column)
+    assert list(audit(store.tasks)) == []
 
 
 @pytest.mark.parametrize("descending", [True, False])

@@ -106,14 +106,14 @@ def test_a_rebuild_that_is_killed(orm, client, capsys):
 
 def test_a_step_of_a_rebuild_is_repeated_if_the_layout_changes_under_it(orm, client, monkeypatch):
     load(orm, rows := many(100))
-    key, made, steps = orm.tasks.partitions[0].layout, backfill.script_for, count()
+    key, made, steps = orm.tasks.partitions[0].layout, backfill.upkeep_arguments, count()
 
-    def overtaken(name, text, **options):
+    def overtaken(partition, text, **options):
         if next(steps) == 1:
             client.append(key, " ")
-        return made(name, text, **options)
+        return made(partition, text, **options)
 
-    monkeypatch.setattr(backfill, "script_for", overtaken)
+    monkeypatch.setattr(backfill, "upkeep_arguments", overtaken)
     assert rebuild(orm.tasks) == 100
     assert list(audit(orm.tasks)) == []
     assert answers() == answers_from(rows)
