@@ -184,6 +184,10 @@ def _prolong_chords(backend: ResultQLBackend, message: Any) -> None:
 def _record_published(publish: Publish, message: Any) -> None:
     backend, store = publish.backend, publish.backend.store
     values = {**describe(backend.app, message, store.config, backend.extended), **QUEUED}
+    if message.retries and (task := get_current_task()) and task.request.id == message.id:
+        # The run that sends its own retry has yet to store RETRY. If this write makes the row, that
+        # must not look as though the next attempt had overtaken it.
+        values["retries"] = task.request.retries
     if stamps := stamps_of(message):
         values["meta"] = to_json(stamps, default=repr)
     lifetime = backend.expiry.lifetime(states.PENDING, values.get("eta"))

@@ -113,11 +113,12 @@ def overtaken(self):
 @shared_task(bind=True)
 def overtaken_by_ignore(self):
     """Its retry raises Ignore before this attempt has stored RETRY."""
+    backend = self.backend  # This loads it, if this is the first task of a quiet worker's process.
     if self.request.retries:
         raise Ignore
     self.update_state(state="STARTED")
     retry = self.retry(countdown=0, throw=False)
-    while self.backend.task_result_exists(self.request.id):
+    while backend.task_result_exists(self.request.id):
         time.sleep(0.005)
     raise retry
 

@@ -14,7 +14,7 @@ from celery.exceptions import (
     TaskRevokedError,
 )
 
-from tests.workers import eventually
+from tests.workers import Worker, eventually
 
 PROGRESS, RETRY_NOW = ["state", "PROGRESS"], ["retry", {"countdown": 0}]
 EARLY_SUCCESS, FOR_EVER = ["state", "SUCCESS", "early"], ["wait", "/no/such/file"]
@@ -121,6 +121,22 @@ def test_a_requeued_task_is_pending_again(app, store):
     build_tracer(task.name, task, app=app)("t", [PROGRESS, ["reject", True]], {}, {"id": "t"})
     assert summary(store, "t") == ("PENDING", None)
     assert store.tasks.get("t")["date_started"] is None
+
+
+def test_a_retry_shows_though_it_is_published_before_the_call_has_a_row(app, store):
+    task, steps = app.tasks["tests.tasks.act"], [["retry", {"countdown": 3600}]]
+    build_tracer(task.name, task, app=app)("t", steps, {}, {"id": "t", "retries": 0})
+    stored = store.tasks.get("t")
+    assert (stored["status"], stored["retries"]) == ("RETRY", 0)
+
+
+def test_a_quiet_worker_that_imports_the_backend_hears_its_first_task_end(lasting_server):
+    options = {"URL": lasting_server.url, "KEY_PREFIX": "quiet"}
+    conf = {"task_default_queue": "quiet", "imports": ["resultql.celery_integration.backend"]}
+    with Worker(lasting_server.url, options, concurrency=1, **conf) as quiet:
+        result = quiet.task("ignore").apply_async(countdown=0.2)
+        eventually(lambda: f"[{result.id}] ignored" in quiet.log)
+        eventually(lambda: row(quiet, result) is None)
 
 
 def test_a_requeued_task_stores_the_outcome_of_its_last_run(worker, tmp_path):
