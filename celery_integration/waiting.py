@@ -1,6 +1,6 @@
 """Waiting for tasks to finish.
 
-Each waiter has a pub/sub connection to itself for as long as it waits, so nothing is shared between
+Each waiter has its pub/sub connections to itself for as long as it waits, so nothing is shared by
 threads or greenlets, nothing is done by finalizers, and no subscription outlives its wait. Messages
 only make a waiter prompt. It also reads the rows now and then, so a lost one costs time alone.
 """
@@ -76,11 +76,11 @@ class Watch:
             ids = self.ids
         else:
             self._channels.update(added := self._channels_of(self._added))
-            listener.send("SUBSCRIBE", added)
+            listener.subscribe(added)
         rows, self._added = self._rows(ids), set()
         if ids is self.ids:
             spent = [channel for channel, id in self._channels.items() if id not in ids]
-            listener.send("UNSUBSCRIBE", spent)
+            listener.unsubscribe(spent)
             for channel in spent:
                 del self._channels[channel]
             pause = REREAD if listener.live else REREAD_UNSUBSCRIBED

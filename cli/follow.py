@@ -1,8 +1,11 @@
 """Following results as they change.
 
-The Celery backend publishes each state on a channel named as the record's key. A message is taken
-only as a hint: the record is read again, and shown if it matches and its version is new. Pub/sub
-forgets what is sent while nobody listens, so after a break a query fetches what changed meanwhile.
+The Celery backend publishes each state on a channel named as the record's key, and on a cluster
+its id on a channel of the partition. A message is taken only as a hint: the record is read again,
+and shown if it matches and its version is new.
+
+Pub/sub forgets what is sent while nobody listens, so after a break a query fetches what changed
+meanwhile.
 """
 
 import re
@@ -20,11 +23,12 @@ from resultql.compiler.semantics import evaluator
 from resultql.compiler.semantics.scalars import meaning
 from resultql.storage.batches import bounded, text_size
 from resultql.storage.errors import Refused, Stale, Unavailable
-from resultql.storage.keys import glob_escape
+from resultql.storage.keys import Partition, glob_escape
 from resultql.storage.record import Row, from_micros, to_text
 from resultql.storage.schema import VERSION
 from resultql.storage.scripts import Command
-from resultql.storage.server import BROKEN, ELSEWHERE, Connection
+from resultql.storage.server import BROKEN, ELSEWHERE
+from resultql.storage.subscriber import Message, Subscriber
 
 from . import queries
 from .source import Source
@@ -72,12 +76,13 @@ class _Listener:
         greeting, interrupted = "Following. Press Ctrl-C to stop.", False
         while True:
             try:
-                self._clock()  # also finds the server again, if it has moved
-                with self._subscription() as connection:
+                partitions = self._table.partitions
+                self._table.layouts(partitions)  # This finds the servers again, if any has moved.
+                with self._subscription(partitions) as subscriber:
                     self._tell(greeting)
                     greeting, self._listening = "Following again.", True
-                    batches = chain(self._missed() if interrupted else (), self._heard(connection))
-                    for ids in batches:
+                    heard = self._heard(subscriber, partitions)
+                    for ids in chain(self._missed() if interrupted else (), heard):
                         yield from bounded(self._table.read(ids, self._fields), BATCH, text_size)
             except (Unavailable, Stale, *BROKEN, *ELSEWHERE):
                 if self._listening:
@@ -86,40 +91,42 @@ class _Listener:
                 time.sleep(RECONNECT_PAUSE)
 
     @contextmanager
-    def _subscription(self) -> Iterator[Connection]:
-        """One pattern for all partitions. In a cluster, every node hears every message."""
+    def _subscription(self, partitions: Sequence[Partition]) -> Iterator[Subscriber]:
+        """One pattern hears all that is not sharded, even on a cluster."""
         pattern = re.sub(rb"\{\d+\}", b"{*}", glob_escape(self._home.records)) + b"*"
-        connection = self._server.connect(self._home.layout)
+        subscriber = Subscriber(self._server)
         try:
-            connection.connect()  # sending alone would not ask the sentinels where the primary is
-            connection.send_command("PSUBSCRIBE", pattern)
             try:
-                connection.read_response()
+                subscriber.subscribe_to_pattern(self._home.layout, pattern)
+                if subscriber.sharded:
+                    subscriber.subscribe([partition.changes for partition in partitions])
+            except ELSEWHERE:
+                raise
             except ResponseError as error:
                 raise Refused(f"Redis at {self._server.address} answered: {error}") from None
-            yield connection
+            yield subscriber
         finally:
-            connection.disconnect()
+            subscriber.disconnect()
 
-    def _heard(self, connection: Connection) -> Iterator[Sequence[str]]:
-        """The reply to a PING comes after all that was published before it was sent."""
-        after_tag = self._home.records.partition(b"}")[2]
+    def _heard(
+        self, subscriber: Subscriber, partitions: Sequence[Partition]
+    ) -> Iterator[Sequence[str]]:
         while True:
             asked_at, due = self._clock(), time.monotonic() + HEARTBEAT
-            connection.send_command("PING", check_health=False)
-            answered = False
-            while not answered or connection.can_read(max(due - time.monotonic(), 0)):
-                ids: dict[str, None] = {}
-                for reply in _waiting(connection):
-                    if reply[0] == b"pmessage":
-                        ids[to_text(reply[2].partition(after_tag)[2])] = None
-                    answered |= reply[0] == b"pong"
-                if ids:
-                    yield list(ids)
-                if answered:
-                    self._heard_until = asked_at
-                    if time.monotonic() > due:
-                        break
+            if subscriber.sharded and len(self._table.partitions) != len(partitions):
+                raise Stale("The store has been made with another number of partitions.")
+            subscriber.catch_up()
+            yield from self._ids(subscriber.take_heard())
+            self._heard_until = asked_at
+            while (left := due - time.monotonic()) > 0:
+                yield from self._ids(subscriber.hear(left, BATCH))
+
+    def _ids(self, messages: list[Message]) -> Iterator[Sequence[str]]:
+        """A record's channel ends with its id. The channel of a partition carries ids as data."""
+        after_tag = self._home.records.partition(b"}")[2]
+        parts = ((message.channel.partition(after_tag), message.data) for message in messages)
+        ids = (to_text(id if is_record else data) for (_, is_record, id), data in parts)
+        return batched(dict.fromkeys(ids), BATCH)
 
     def _missed(self) -> Iterator[Sequence[str]]:
         source, schema = self._source, self._table.schema
@@ -134,11 +141,3 @@ class _Listener:
         """Redis's own, which is what dates the changes."""
         seconds, micros = self._server.call(Command(self._home.layout, ("TIME",)))
         return from_micros(int(seconds) * 1_000_000 + int(micros))
-
-
-def _waiting(connection: Connection) -> Iterator[list[bytes]]:
-    """The next reply, and those that have already arrived behind it."""
-    for _ in range(BATCH):
-        yield connection.read_response()
-        if not connection.can_read():
-            return

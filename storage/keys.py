@@ -4,6 +4,9 @@ resultql:{57}:task:layout          the format version and the list of indexes
 resultql:{57}:task:r:<id>          a record
 resultql:{57}:task:i:<index>:...   the keys of one index
 resultql:{57}:task:receipt:<name>  the reply to a writer's last call, for a few minutes
+
+A record's key is also the channel of its changes. On a cluster, the id of each record that changes
+is published on `resultql:{57}:task:changes` too, as no pattern can match sharded channels.
 """
 
 import re
@@ -26,6 +29,7 @@ class Partition:
         self.base = to_bytes(f"{prefix}:{{{hash_tag(number)}}}:{table}:")
         self.layout = self.base + b"layout"
         self.records = self.base + b"r:"
+        self.changes = self.base + b"changes"
         self.indexes = self.base + b"i:"
         # Scripts declare these two keys. The second never exists, so Redis Cluster refuses a
         # script outright while the slot is moving, rather than half-way through it.

@@ -250,9 +250,8 @@ class Table:
                     "numbers of partitions. Remove them, or choose another KEY_PREFIX."
                 )
             if all(found):
-                self._writers = list(
-                    map(partial(Writer, self._ttl), partitions, texts, strict=True)
-                )
+                writer = partial(Writer, self._ttl, self.server.clustered)
+                self._writers = list(map(writer, partitions, texts, strict=True))
                 self._backfill = self._backfill_for(partitions, texts)
                 return partitions
             if not any(found) and self.schema is not GROUPS:

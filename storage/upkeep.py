@@ -12,17 +12,23 @@ from .scripts import pack_series
 
 
 def upkeep_arguments(
-    partition: Partition, text: bytes, ttl: int = 0, complete_too: bool = True
+    partition: Partition,
+    text: bytes,
+    ttl: int = 0,
+    sharded: bool = False,
+    complete_too: bool = True,
 ) -> tuple[bytes, bytes]:
     """The first two arguments of `write.lua` and `reindex.lua`.
 
     `text` is the layout as it is stored, and `ttl` is RESULT_TTL in milliseconds, or 0.
+    `sharded` is for a cluster, where a message is to stay within the shard of its record.
     """
     stored = layout.decode(text)
     indexes = [_encoded(x, partition) for x in stored.indexes if complete_too or not x.complete]
     journal = partition.index(stored.indexes[0].name) + b"journal" if stored.indexes else None
+    channel = partition.changes if sharded else None
     return text, pack_series(
-        ttl, journal, str(layout.JOURNAL_LENGTH), pack_series(*stored.watched), indexes
+        ttl, channel, journal, str(layout.JOURNAL_LENGTH), pack_series(*stored.watched), indexes
     )
 
 

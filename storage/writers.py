@@ -17,9 +17,9 @@ STEP_CHANGES, STEP_BYTES = 16, 8192
 class Writer:
     """Its calls are to be sent by `Receipts`, which adds their last arguments."""
 
-    def __init__(self, ttl: int, partition: Partition, stored_layout: bytes) -> None:
+    def __init__(self, ttl: int, sharded: bool, partition: Partition, stored_layout: bytes) -> None:
         self._keys = partition.script_keys
-        self._upkeep = upkeep_arguments(partition, stored_layout, ttl)
+        self._upkeep = upkeep_arguments(partition, stored_layout, ttl, sharded)
         # RediSearch indexes the whole record again at each change, however small the change is.
         searched = any(isinstance(x, layout.Search) for x in layout.decode(stored_layout).indexes)
         self._step = 1 if searched else STEP_CHANGES

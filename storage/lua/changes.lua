@@ -113,6 +113,11 @@ local function make_change(base, upkeep, packed, now)
   end
 
   -- Subscribers hear it after the script ends. Where an ACL forbids the channel, they poll.
-  if message ~= '' then redis.pcall('PUBLISH', key, message) end
+  if message ~= '' and upkeep.shard_channel then
+    redis.pcall('SPUBLISH', key, message)
+    redis.pcall('SPUBLISH', upkeep.shard_channel, id)
+  elseif message ~= '' then
+    redis.pcall('PUBLISH', key, message)
+  end
   return old and UPDATED or CREATED
 end

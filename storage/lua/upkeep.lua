@@ -19,12 +19,13 @@ local function unpack_ledger(packed)
 end
 
 local function unpack_upkeep(packed)
-  local ttl, journal_key, journal_length, watched, indexes = cmsgpack.unpack(packed)
+  local ttl, shard_channel, journal_key, journal_length, watched, indexes = cmsgpack.unpack(packed)
   for i = 1, #indexes do -- An index of another kind comes as a table.
     if type(indexes[i]) == 'string' then indexes[i] = unpack_ledger(indexes[i]) end
   end
   return {
     ttl = ttl,
+    shard_channel = shard_channel,
     journal = journal_key and {key = journal_key, length = journal_length},
     watched = {cmsgpack.unpack(watched)},
     indexes = indexes,
