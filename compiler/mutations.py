@@ -20,24 +20,31 @@ def update(store: Store, table: Table, where: ir.Expr, values: Mapping[str, ir.E
     """Returns how many rows were changed. Each is changed once, from its latest values."""
     key, fields = table.schema.key, _fields(where, *values.values())
     assignments = {name: meaning(expr) for name, expr in values.items()}
-    # The ids come first, since a changed row could move ahead of the search and be met again.
-    ids = [row[key] for row in _matching(store, table, where, ())]
+    # The search ends first, since a changed row could move ahead of it and be met again.
+    versions = {x[key]: x[VERSION.name] for x in _matching(store, table, where, (VERSION.name,))}
+    rows: Iterable[Row]
+    if _fields(*values.values()):
+        rows = _still_matching(table, where, versions, fields)
+    else:  # A row matches for as long as it has the same version, so it need not be read again.
+        rows = ({key: id, VERSION.name: version} for id, version in versions.items())
     changed = 0
-    while ids:  # again for the rows that another writer changed in between
+    while True:
         changes = (
             Change(
                 row[key],
                 {name: value(row) for name, value in assignments.items()},
                 if_version(row[VERSION.name]),
             )
-            for row in _still_matching(table, where, ids, fields)
+            for row in rows
         )
-        ids = []
+        overtaken: list[str] = []  # the rows that another writer changed in between
         for batch in bounded(changes, BATCH, lambda change: text_size(change.values)):
             outcomes = table.write_many(batch)
-            ids += (each.id for each, done in zip(batch, outcomes, strict=True) if not done)
+            overtaken += (each.id for each, done in zip(batch, outcomes, strict=True) if not done)
             changed += sum(map(bool, outcomes))
-    return changed
+        if not overtaken:
+            return changed
+        rows = _still_matching(table, where, overtaken, fields)
 
 
 def delete(store: Store, table: Table, where: ir.Expr) -> int:

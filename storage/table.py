@@ -1,10 +1,11 @@
 """Reading, writing and removing the records of one table by id."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import batched, compress
+from itertools import compress
 
 from . import layout
 from .backfill import Backfill, first_layout, is_provisional
@@ -27,8 +28,8 @@ from .writers import Writer
 REMOVE = Script("remove")
 
 CLUSTER_PARTITIONS = 16
-# Rows per script call, so that none holds Redis for long, and per round trip.
-REMOVE_STEP = 32
+# The rows offered to one call of `remove.lua`, which may take fewer, and the calls in a round trip.
+REMOVE_STEP, REMOVE_CALLS = 128, 16
 PIPELINE, GET_MANY_ROWS = 500, 4000
 
 # Marks a record that a program has inserted, as opposed to one that only Celery has written. It is
@@ -214,17 +215,20 @@ class Table:
     def remove_versions(self, versions: Mapping[str, str]) -> list[str]:
         """Remove each record only if it still has the given version."""
         partitions, removed = self.partitions, list[str]()
-        for steps in batched(in_steps(versions, partitions, REMOVE_STEP), PIPELINE // REMOVE_STEP):
+        pending = deque(in_steps(versions, partitions, REMOVE_STEP))
+        while pending:
+            steps = [pending.popleft() for _ in range(min(len(pending), REMOVE_CALLS))]
             calls = [
                 REMOVE(home.script_keys, *(to_bytes(x) for id in some for x in (id, versions[id])))
                 for home, some in steps
             ]
-            for (_, some), flags in zip(steps, self._receipts.run(calls), strict=True):
+            for (home, some), flags in zip(steps, self._receipts.run(calls), strict=True):
                 if flags is None:
                     self.layouts(partitions)  # raises if the format is a newer one
-                    removed += self.remove_versions({id: versions[id] for id in some})
-                else:
-                    removed += compress(some, flags)
+                    flags = b""
+                removed += compress(some, flags)
+                if rest := some[len(flags) :]:
+                    pending.appendleft((home, rest))
         if len(removed) < len(versions) and self._outdated(partitions):
             removed += self.remove_versions(versions)
         return removed

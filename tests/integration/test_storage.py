@@ -65,6 +65,18 @@ def test_many_changes_keep_their_order_in_calls_of_bounded_size(store, client):
     assert store.tasks.get("a")["result"] == "y" * 9000
 
 
+@pytest.mark.parametrize(("stride", "steps"), [(1, 1), (10, 3), (40, 4)])
+def test_a_step_of_a_removal_is_longer_while_its_rows_share_pages(store, client, stride, steps):
+    load(store, [task(f"t{n}") for n in range(128 * stride + 1)])
+    store.tasks.remove(["absent"])  # This loads the script.
+    client.config_resetstat()
+    ids = [f"t{n * stride}" for n in range(128)]
+    assert store.tasks.remove(ids) == ids
+    assert calls(client)["evalsha"] == steps
+    assert not store.tasks.get_many(ids)
+    assert list(audit(store.tasks)) == []
+
+
 def test_codes_of_values_that_no_row_has_are_freed_and_used_again(store, client):
     def workers():
         (census,) = take_census(store.tasks, (), {"w": None})
