@@ -47,7 +47,7 @@ local function update_cells(ledger, journal, id, old, row, cells, now)
   end
   for i = 1, #numbers do
     local value = row[numbers[i]]
-    if not old or value ~= old[numbers[i]] then cells[2 + #tags + i] = value and value + 0 or 0 / 0 end
+    if not old or value ~= old[numbers[i]] then cells[2 + #tags + i] = tonumber(value) or 0 / 0 end
   end
 end
 
