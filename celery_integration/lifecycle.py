@@ -156,8 +156,11 @@ def _apply_to_row(store: Store, row: Row, report: Report) -> bool | None:
                     return None
             return False
         case Step.REMOVE:
-            if report.retries:
-                _mark_withdrawn(store, report)  # the last attempt's RETRY may be yet to come
+            # The last attempt's RETRY may be yet to come. So may the publisher's PENDING, if the
+            # run was quick enough to make the row itself.
+            outran = store.config.track_pending and report.call and row["status"] != PENDING
+            if report.retries or outran:
+                _mark_withdrawn(store, report)
             return bool(store.tasks.remove_versions({task_id: version})) or None
         case Step.RESTART:
             values = _restarted(store, row, report)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from celery import signals
 from celery.app.task import Context
+from celery.app.trace import build_tracer
 from kombu.exceptions import EncodeError
 from kombu.transport.native_delayed_delivery import calculate_routing_key
 
@@ -72,6 +73,21 @@ def test_a_late_row_does_not_replace_a_state(app, quick_worker):
 def test_a_late_row_does_not_outlive_an_ignored_result(app, store, quick_worker):
     quick_worker(lambda: app.backend.mark_as_done("t", 1, Context(id="t"), False))
     app.send_task("send", task_id="t")
+    assert store.tasks.get("t") is None
+
+
+def test_a_late_row_does_not_outlive_a_run_that_started_and_was_ignored(app, store):
+    task = app.tasks["tests.tasks.ignore"]
+
+    def run(headers, **_):
+        request = {"id": "t", "headers": headers, **headers}
+        build_tracer(task.name, task, app=app)("t", ["STARTED"], {}, request)
+
+    signals.before_task_publish.connect(run)
+    try:
+        task.apply_async(task_id="t")
+    finally:
+        signals.before_task_publish.disconnect(run)
     assert store.tasks.get("t") is None
 
 
