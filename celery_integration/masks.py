@@ -6,6 +6,7 @@ judges each message and adds its verdict as a header. Where there is no verdict 
 itself leaves any doubt, the arguments are not stored.
 """
 
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 from zlib import crc32
@@ -152,10 +153,17 @@ def _masks_among(options: Any) -> Reprs:
 
 def _are_celerys(app: Any, request: Any, reprs: Reprs) -> bool:
     return all(
-        _shape(str(text)) == _shape(default_repr(app, name, getattr(request, name, None)))
+        text is None or _is_celerys(app, name, getattr(request, name, None), _shape(str(text)))
         for name, text in reprs.items()
-        if text is not None
     )
+
+
+def _is_celerys(app: Any, name: str, value: Any, shape: str) -> bool:
+    """Python's own repr hides nothing either. It is mostly the same, and far quicker to make."""
+    with suppress(Exception):  # An argument's `__repr__` may raise anything.
+        if "..." not in shape and _shape(repr(value)) == shape:
+            return True
+    return _shape(default_repr(app, name, value)) == shape
 
 
 def _are_cut(reprs: Reprs) -> bool:
