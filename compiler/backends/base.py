@@ -7,6 +7,7 @@ from functools import cached_property
 
 from .. import ir
 from ..execution.operators import Assumption, Order, Plan
+from ..optimizer import costs
 from ..optimizer.predicates import Condition
 from ..optimizer.statistics import Statistics
 
@@ -57,10 +58,14 @@ class Selection(Required):
     def budget(self, expected: float, row_cost: float) -> Budget:
         """For a plan that hopes to fill its page from the first `expected` of its candidates.
 
-        It gives up once it has cost as much as the sure plan will. Whichever of the two was the
-        better, the query then takes at most about twice as long.
+        Past that many its guess was wrong. It then gives up when it has cost a part of what the
+        sure plan will, since the further it has gone in vain, the less likely it is to succeed.
         """
-        return lambda read: read <= 2 * expected + 10 or read * row_cost <= self.sure_cost
+
+        def allows(read: int) -> bool:
+            return read <= 1.5 * expected + 10 or read * row_cost <= costs.PATIENCE * self.sure_cost
+
+        return allows
 
 
 @dataclass(frozen=True)

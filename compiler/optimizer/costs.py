@@ -14,6 +14,7 @@ from ..semantics.types import Type
 
 ROUND_TRIP = 70.0
 NOT_WORTH_PLANNING = 400.0  # looking for a better plan than one this cheap takes longer than it
+PATIENCE = 0.3  # the part of a sure plan's cost that is spent on the hope of a cheaper one
 
 # Records, per row
 SCAN_KEY = 2.5
