@@ -28,7 +28,7 @@ from . import searches, sieve
 from .scan import Reading
 from .stored import sql_name
 
-LONG_SEARCH = 50_000  # rows
+LONG_SEARCH = 5000  # rows
 RECORD_ROWS = 2000  # how many rows from records are handled at a time
 # A query that would give DuckDB more characters of long text than this scans the records instead,
 # which holds only a few at a time. That is slow in a large store, so the limit grows with the rows.
