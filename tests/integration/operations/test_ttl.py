@@ -120,7 +120,9 @@ def test_rows_still_expire_after_a_rebuild(options, client, driver):
 @pytest.mark.parametrize("user", ["writer", "reader"])
 def test_memory_comes_back_with_no_beat(options, client, driver, user):
     def used():
-        return sum(client.memory_usage(key, 0) or 0 for key in client.scan_iter(count=1000))
+        """The journal has a fixed cap, and here holds only the rewrites that this test makes."""
+        keys = (key for key in client.scan_iter(count=1000) if not key.endswith(b":journal"))
+        return sum(client.memory_usage(key, 0) or 0 for key in keys)
 
     with using(options, DRIVER=driver) as store:
         load(brief(options, 0.8, DRIVER=driver), rows := many(1000))
