@@ -36,6 +36,11 @@ class Field:
     usual: str | None = None  # the payload of most rows, which is abbreviated; or OWN_ID
     derived: Derivation | None = None  # written along with its source, unless a write gives it
 
+    @property
+    def has_text_column(self) -> bool:
+        """Whether the pages hold it as text, apart from the cells."""
+        return self.role in (Role.SEARCHED, Role.KEY)
+
 
 @dataclass(frozen=True)
 class Span:

@@ -33,7 +33,7 @@ class Decoder:
     def unordered(self, size: int) -> Iterator[Row]:
         """Decodes `size` rows at first, and then more at a time."""
         chosen: Chosen = []
-        wanted = size
+        wanted = size = min(size, LARGEST_BATCH)
         for piece in sieve.pieces(self._statistics, self._condition, self._cells):
             rows = piece.rows()
             while len(rows) >= wanted:
@@ -56,6 +56,7 @@ class Decoder:
         waiting = sorted(found, key=ranking.least, reverse=True)
         test = sieve.compiled(self._condition, self._statistics)
         held: list[tuple[Block, Array, Array]] = []  # with the rows that are left and their ranks
+        size = min(size, LARGEST_BATCH)
         while waiting or held:
             best = _smallest([ranks for _, _, ranks in held], skip + size)
             while waiting and (len(best) < skip + size or ranking.least(waiting[-1]) <= best[-1]):

@@ -140,7 +140,7 @@ def _scan(
         columns=columns,
         order=order,
         skipped=skip,
-        first_batch=min(math.ceil(rows * (1 if all_match else 1.2)) + 1, 4096),
+        first_batch=math.ceil(rows * (1 if all_match else 1.2)) + 1,
         exact=exact,
         budget=selection.budget(read, row_cost + 2 * costs.EVALUATE) if hopeful else None,
         rows=rows,

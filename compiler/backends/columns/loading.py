@@ -47,7 +47,7 @@ class Loader:
 
     def load(self) -> tuple[Select, Batches]:
         chunk, omitted, size = list[Piece](), list[int](), 0
-        texts = [x.alias for x in self._fields if x.role in (Role.SEARCHED, Role.KEY)]
+        texts = [x.alias for x in self._fields if x.has_text_column]
         for piece in sieve.pieces(self._statistics, self._reading.stored.sifted, self._fields):
             size += piece.block.cells.nbytes
             for column in map(piece.block.texts.__getitem__, texts):

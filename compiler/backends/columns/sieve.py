@@ -10,7 +10,7 @@ from resultql.storage.arrow import Array
 from resultql.storage.block_batches import Piece
 from resultql.storage.block_reader import BlockReader, overlap
 from resultql.storage.blocks import Block, Dictionary
-from resultql.storage.schema import Field, Role
+from resultql.storage.schema import Field
 
 from ...errors import EvaluationError
 from ...execution.operators import Assumption, Overrun
@@ -53,7 +53,7 @@ def blocks(
 
 def pieces(statistics: Statistics, condition: Condition, fields: list[Field]) -> Iterator[Piece]:
     """Text is read last, so that a block in which no row passes costs none."""
-    texts = [x for x in fields if x.role in (Role.SEARCHED, Role.KEY) and condition != EVERYTHING]
+    texts = [x for x in fields if x.has_text_column and condition != EVERYTHING]
     later, test = frozenset(x.alias for x in texts), compiled(condition, statistics)
     found = blocks(statistics, condition, [x for x in fields if x not in texts], later)
     passed = filter(None, (sifted(block, test) for block in found))

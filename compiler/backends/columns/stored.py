@@ -67,7 +67,7 @@ class StoredColumns:
         return list(dict.fromkeys(fields + key))
 
     def texts(self, names: Iterable[str]) -> set[str]:
-        return {x.name for x in self.fields(names) if x.role in (Role.SEARCHED, Role.KEY)}
+        return {x.name for x in self.fields(names) if x.has_text_column}
 
     def translates(self, test: ir.Expr) -> bool:
         try:
